@@ -1,0 +1,1 @@
+//! What fieldmark's clients, coordinator and workers share.

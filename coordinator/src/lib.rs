@@ -1,0 +1,1 @@
+//! fieldmark's scheduler and its gRPC server.

@@ -1,0 +1,1 @@
+//! Reads folders of photos and packs them into fieldmark datasets.

@@ -1,0 +1,1 @@
+//! The fieldmark.v1 gRPC protocol.

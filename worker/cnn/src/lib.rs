@@ -1,0 +1,1 @@
+//! fieldmark's networks, tuned layers and optimisers.

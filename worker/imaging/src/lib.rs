@@ -1,0 +1,1 @@
+//! Boxes, decoding, crop samplers and test views.

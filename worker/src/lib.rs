@@ -1,0 +1,1 @@
+//! fieldmark's worker: tasks, data loading and gradient exchange.
