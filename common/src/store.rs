@@ -1,0 +1,246 @@
+//! The object store, which holds all of a cluster's durable state.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+pub use object_store::path::Path as Key;
+use object_store::{
+    ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    local::LocalFileSystem,
+    memory::InMemory,
+    prefix::PrefixStore,
+};
+use url::Url;
+
+/// A request that cannot succeed in this time fails, and its task is tried again elsewhere.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot open the store {location}: {cause}")]
+    Open { location: String, cause: String },
+    #[error("{key} is missing from the store {location}")]
+    Missing { location: String, key: Key },
+    #[error("{key} in the store {location} is damaged: its checksum does not match")]
+    Damaged { location: String, key: Key },
+    #[error("cannot {action} {key} in the store {location}: {cause}")]
+    Request { location: String, action: &'static str, key: Key, cause: Box<object_store::Error> },
+    #[error(
+        "the store {0} ignores conditional writes (If-None-Match), so two coordinators could \
+         overwrite each other; use one that honours them, such as S3, MinIO or a folder"
+    )]
+    IgnoresConditions(String),
+}
+
+/// How a [`Store::create`] ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Created {
+    /// The key holds the given bytes.
+    Ours,
+    /// The key already held these other bytes.
+    Theirs(Bytes),
+}
+
+#[derive(Clone)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    /// The same objects, without waiting for the disk.
+    unsynced: Arc<dyn ObjectStore>,
+    location: Arc<str>,
+    folder: Option<PathBuf>,
+}
+
+impl Store {
+    /// Opens a folder, creating it if need be, or an `s3://bucket/prefix` URL.
+    pub fn open(location: &str) -> Result<Self, Error> {
+        let opened = match location.split_once("://") {
+            None => Self::open_folder(Path::new(location)),
+            Some(("file", path)) => Self::open_folder(Path::new(path)),
+            Some(("s3", _)) => Self::open_s3(location, AmazonS3Builder::from_env()),
+            Some((scheme, _)) => {
+                Err(format!("{scheme}:// is not supported; use a folder or s3://").into())
+            }
+        };
+        opened.map_err(|cause| Error::Open { location: location.into(), cause: cause.to_string() })
+    }
+
+    fn open_folder(folder: &Path) -> Result<Self, Box<dyn std::error::Error>> {
+        std::fs::create_dir_all(folder)?;
+        let objects = || LocalFileSystem::new_with_prefix(folder);
+        Ok(Self {
+            objects: Arc::new(objects()?.with_fsync(true)),
+            unsynced: Arc::new(objects()?),
+            location: folder.to_string_lossy().into(),
+            folder: Some(folder.canonicalize()?),
+        })
+    }
+
+    fn open_s3(location: &str, s3: AmazonS3Builder) -> Result<Self, Box<dyn std::error::Error>> {
+        use AmazonS3ConfigKey::*;
+        let any_set = |keys: &[_]| keys.iter().any(|key| s3.get_config_value(key).is_some());
+        // With no credentials object_store asks the instance metadata address, which only AWS has.
+        let credentials = [
+            AccessKeyId,
+            WebIdentityTokenFile,
+            ContainerCredentialsFullUri,
+            ContainerCredentialsRelativeUri,
+        ];
+        if any_set(&[Endpoint, S3Endpoint]) && !any_set(&credentials) {
+            return Err("an endpoint is set but no keys are; set AWS_ACCESS_KEY_ID and \
+                        AWS_SECRET_ACCESS_KEY"
+                .into());
+        }
+        let prefix = Key::from_url_path(Url::parse(location)?.path())?;
+        let retry = RetryConfig { retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
+        let bucket = s3.with_url(location).with_retry(retry).build()?;
+        Ok(Self::over(Arc::new(PrefixStore::new(bucket, prefix)), location))
+    }
+
+    pub fn in_memory() -> Self {
+        Self::over(Arc::new(InMemory::new()), "memory")
+    }
+
+    fn over(objects: Arc<dyn ObjectStore>, location: &str) -> Self {
+        Self { unsynced: objects.clone(), objects, location: location.into(), folder: None }
+    }
+
+    /// The store's folder, unless it is a bucket.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    /// A handle whose writes need not survive a power cut, for objects that can be recomputed.
+    pub fn unsynced(&self) -> Self {
+        Self { objects: self.unsynced.clone(), ..self.clone() }
+    }
+
+    pub async fn get(&self, key: &Key) -> Result<Bytes, Error> {
+        let missing = || Error::Missing { location: self.to_string(), key: key.clone() };
+        self.get_opt(key).await?.ok_or_else(missing)
+    }
+
+    pub async fn get_opt(&self, key: &Key) -> Result<Option<Bytes>, Error> {
+        let read = async { self.objects.get(key).await?.bytes().await };
+        found(read.await).map_err(self.failed("read", key))
+    }
+
+    pub async fn exists(&self, key: &Key) -> Result<bool, Error> {
+        let head = found(self.objects.head(key).await).map_err(self.failed("look for", key))?;
+        Ok(head.is_some())
+    }
+
+    /// Writes an object whole or not at all, replacing any other.
+    pub async fn put(&self, key: &Key, bytes: impl Into<PutPayload>) -> Result<(), Error> {
+        self.objects.put(key, bytes.into()).await.map_err(self.failed("write", key))?;
+        Ok(())
+    }
+
+    /// Writes an object unless the key is taken. Of several writers, one wins.
+    pub async fn create(&self, key: &Key, bytes: impl Into<Bytes>) -> Result<Created, Error> {
+        let bytes = bytes.into();
+        let write = self.objects.put_opts(key, bytes.clone().into(), PutMode::Create.into());
+        let Err(cause) = write.await else { return Ok(Created::Ours) };
+        // A write that landed can still report an error, so see whose object is there.
+        match self.get_opt(key).await {
+            Ok(Some(stored)) if stored == bytes => Ok(Created::Ours),
+            Ok(Some(stored)) => Ok(Created::Theirs(stored)),
+            Ok(None) | Err(_) => Err(self.failed("create", key)(cause)),
+        }
+    }
+
+    /// Deletes an object. A missing one is no error.
+    pub async fn delete(&self, key: &Key) -> Result<(), Error> {
+        found(self.objects.delete(key).await).map_err(self.failed("delete", key))?;
+        Ok(())
+    }
+
+    /// Deletes every object under `prefix`.
+    pub async fn delete_under(&self, prefix: &Key) -> Result<(), Error> {
+        let keys = futures::stream::iter(self.list(prefix).await?).map(Ok);
+        keys.try_for_each_concurrent(16, |key| async move { self.delete(&key).await }).await
+    }
+
+    /// The keys under `prefix`, at any depth, sorted.
+    pub async fn list(&self, prefix: &Key) -> Result<Vec<Key>, Error> {
+        let listing = self.objects.list(Some(prefix)).map_ok(|object| object.location);
+        let mut keys: Vec<_> = listing.try_collect().await.map_err(self.failed("list", prefix))?;
+        keys.sort();
+        Ok(keys)
+    }
+
+    /// Refuses a store on which [`Store::create`] would let two writers win.
+    pub async fn check_conditional_writes(&self) -> Result<(), Error> {
+        let key = Key::from(format!("cluster/probe-{:016x}", rand::random::<u64>()));
+        let store = self.unsynced();
+        let _ = store.create(&key, "first").await?;
+        let second = store.create(&key, "second").await?;
+        store.delete(&key).await?;
+        match second {
+            Created::Theirs(_) => Ok(()),
+            Created::Ours => Err(Error::IgnoresConditions(self.to_string())),
+        }
+    }
+
+    fn failed(&self, action: &'static str, key: &Key) -> impl FnOnce(object_store::Error) -> Error {
+        move |cause| Error::Request {
+            location: self.to_string(),
+            action,
+            key: key.clone(),
+            cause: Box::new(cause),
+        }
+    }
+}
+
+fn found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match result {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.location)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn keeps_the_contract(store: Store) {
+        let (first, second) = (Key::from("a/1"), Key::from("a/b/2"));
+        assert!(matches!(store.get(&first).await, Err(Error::Missing { .. })));
+        assert_eq!(store.create(&first, "one").await.unwrap(), Created::Ours);
+        assert_eq!(store.create(&first, "one").await.unwrap(), Created::Ours);
+        assert_eq!(store.create(&first, "two").await.unwrap(), Created::Theirs("one".into()));
+        store.unsynced().put(&second, "two").await.unwrap();
+        assert_eq!(store.list(&"a".into()).await.unwrap(), [first.clone(), second.clone()]);
+        store.delete_under(&"a/b".into()).await.unwrap();
+        store.delete(&second).await.unwrap();
+        assert!(store.exists(&first).await.unwrap() && !store.exists(&second).await.unwrap());
+        store.check_conditional_writes().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn memory_and_folders_keep_the_contract() {
+        keeps_the_contract(Store::in_memory()).await;
+        let folder = tempfile::tempdir().unwrap();
+        keeps_the_contract(Store::open(folder.path().to_str().unwrap()).unwrap()).await;
+    }
+
+    #[test]
+    fn a_custom_endpoint_without_keys_is_refused_before_any_request() {
+        let s3 = AmazonS3Builder::new().with_endpoint("http://127.0.0.1:9");
+        let refusal = Store::open_s3("s3://bucket", s3).err().unwrap();
+        assert!(refusal.to_string().contains("AWS_ACCESS_KEY_ID"));
+    }
+}
