@@ -1,0 +1,62 @@
+//! The packed dataset: how it is stored, written and read.
+//!
+//! ```text
+//! datasets/names/NAME/N.json      a name's versions; the highest N is current
+//! datasets/manifests/DIGEST.json  classes, shards and counts
+//! datasets/indexes/DIGEST.bin     each picture's label, split, box and place
+//! datasets/shards/DIGEST.tar      the pictures, as WebDataset lays them out
+//! datasets/reports/DIGEST.json    what packing skipped and noted
+//! ```
+//!
+//! Nothing is ever changed. All but the names are found by their SHA-256, and a name's next entry
+//! is created last, so a dataset is there whole or not at all. The manifest's digest covers the
+//! pictures, labels, splits and boxes, and is the dataset's identity.
+
+mod index;
+mod manifest;
+mod names;
+mod objects;
+mod split;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use index::{Dataset, Sample};
+pub use manifest::{Manifest, Shard};
+pub use names::{Report, Skipped, Version};
+pub use split::{Split, UnknownSplit};
+pub use writer::{NewSample, Writer};
+
+use crate::{Name, store::Key};
+
+/// The version of the stored format that this build writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] crate::store::Error),
+    #[error(
+        "no dataset is named {name} in the store {location}; {}",
+        alternatives(known)
+    )]
+    Unknown {
+        name: Name,
+        location: String,
+        known: Vec<String>,
+    },
+    #[error(
+        "{key} is in dataset format {found}, and this fieldmark reads up to format {FORMAT}; \
+         upgrade fieldmark"
+    )]
+    NewerFormat { key: Key, found: u32 },
+    #[error("{key} is not valid: {cause}; pack the dataset again")]
+    Malformed { key: Key, cause: String },
+}
+
+fn alternatives(known: &[String]) -> String {
+    match known {
+        [] => "it has none yet, so make one with `fieldmark pack`".into(),
+        _ => format!("it has {}", known.join(", ")),
+    }
+}

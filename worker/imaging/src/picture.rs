@@ -1,0 +1,184 @@
+//! Pictures as users have them, read into upright 8-bit RGB.
+//!
+//! The format is told by content. A file that ends early or breaks its format's rules is an error,
+//! never a partly grey picture. Transparency is laid over white, and colour profiles are ignored.
+
+use std::io::Cursor;
+
+use fast_image_resize::{FilterType, Resizer};
+use image::{
+    DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage, metadata::Orientation,
+};
+use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
+
+use crate::{
+    Error, MAX_PIXELS, Size,
+    jpeg::Jpeg,
+    resample::{Window, resample},
+};
+
+/// What a picture's file says of it, before any pixel is decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The size once upright.
+    pub size: Size,
+    /// Whether it is an upright, baseline, colour or grey JPEG, as [`crate::Cropper`] expects.
+    pub plain_jpeg: bool,
+}
+
+impl Header {
+    pub fn read(bytes: &[u8]) -> Result<Self, Error> {
+        let (source, size, orientation) = Source::open(bytes)?;
+        let plain_jpeg = orientation == Orientation::NoTransforms
+            && matches!(source, Source::Jpeg(jpeg) if jpeg.is_baseline());
+        Ok(Self {
+            size: turned(size, orientation),
+            plain_jpeg,
+        })
+    }
+}
+
+/// An upright picture of at least one pixel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Picture(RgbImage);
+
+impl Picture {
+    /// `pixels` is `[height, width, 3]`.
+    pub fn from_rgb(size: Size, pixels: Vec<u8>) -> Result<Self, Error> {
+        let bytes = pixels.len();
+        (check_size(size)?.rgb_bytes() == bytes)
+            .then(|| RgbImage::from_raw(size.width, size.height, pixels).map(Self))
+            .flatten()
+            .ok_or(Error::BufferSize { size, bytes })
+    }
+
+    /// Reads a JPEG, PNG or WebP, and applies its EXIF orientation.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        Self::decode_resized(bytes, Header::read(bytes)?.size)
+    }
+
+    /// [`Picture::decode`], resized to `size`. A large JPEG is never held at its full size.
+    pub fn decode_resized(bytes: &[u8], size: Size) -> Result<Self, Error> {
+        let (source, coded, orientation) = Source::open(bytes)?;
+        let size = turned(check_size(size)?, orientation);
+        let (picture, scale) = match source {
+            Source::Jpeg(jpeg) => {
+                let across = f64::from(size.width) / f64::from(coded.width);
+                let down = f64::from(size.height) / f64::from(coded.height);
+                let mut pixels = Vec::new();
+                let decoded = jpeg.decode(across.max(down), coded.height, &mut pixels)?;
+                (Self::from_rgb(decoded.size, pixels)?, decoded.scale)
+            }
+            Source::Other(decoder) => (Self(over_white(DynamicImage::from_decoder(decoder)?)), 1.0),
+        };
+        // A reduced JPEG's size is rounded up, so its last row and column count only in part.
+        let picture = picture.resampled(Window::whole(coded).scaled(scale, scale), size)?;
+        let mut image = DynamicImage::from(picture.0);
+        image.apply_orientation(orientation);
+        Ok(Self(image.into_rgb8()))
+    }
+
+    fn resampled(self, window: Window, size: Size) -> Result<Self, Error> {
+        if size == self.size() && window == Window::whole(size) {
+            return Ok(self);
+        }
+        let mut pixels = vec![0; size.rgb_bytes()];
+        let source = (self.pixels(), self.size());
+        // Bicubic, because the crop's bilinear filter will soften these pixels a second time.
+        resample(
+            &mut Resizer::new(),
+            FilterType::CatmullRom,
+            source,
+            window,
+            (&mut pixels, size),
+        );
+        Self::from_rgb(size, pixels)
+    }
+
+    pub fn size(&self) -> Size {
+        Size::new(self.0.width(), self.0.height())
+    }
+
+    /// `[height, width, 3]`.
+    pub fn pixels(&self) -> &[u8] {
+        self.0.as_raw()
+    }
+
+    /// A baseline JPEG with colour at half resolution. `quality` is from 1 to 100.
+    pub fn to_jpeg(&self, quality: u8) -> Result<Vec<u8>, Error> {
+        let side = |side| u16::try_from(side).map_err(|_| Error::TooLargeForJpeg(self.size()));
+        let (width, height) = (side(self.0.width())?, side(self.0.height())?);
+        let mut jpeg = Vec::with_capacity(self.pixels().len() / 8);
+        let mut encoder = Encoder::new(&mut jpeg, quality);
+        encoder.set_sampling_factor(SamplingFactor::F_2_2);
+        encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
+        encoder.encode(self.pixels(), width, height, ColorType::Rgb)?;
+        Ok(jpeg)
+    }
+}
+
+enum Source<'a> {
+    Jpeg(Box<Jpeg<'a>>),
+    Other(Box<dyn ImageDecoder + 'a>),
+}
+
+impl<'a> Source<'a> {
+    /// Also gives the coded size, and the orientation that makes it upright.
+    fn open(bytes: &'a [u8]) -> Result<(Self, Size, Orientation), Error> {
+        match image::guess_format(bytes) {
+            Ok(ImageFormat::Jpeg) => {
+                let jpeg = Box::new(Jpeg::open(bytes)?);
+                let (size, orientation) = (jpeg.size(), jpeg.orientation());
+                Ok((Self::Jpeg(jpeg), size, orientation))
+            }
+            Ok(format @ (ImageFormat::Png | ImageFormat::WebP)) => {
+                let mut decoder =
+                    ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
+                let (width, height) = decoder.dimensions();
+                let size = check_size(Size::new(width, height))?;
+                let orientation = decoder.orientation()?;
+                Ok((Self::Other(Box::new(decoder)), size, orientation))
+            }
+            _ if bytes.is_empty() => Err(Error::Empty),
+            _ => Err(Error::UnknownFormat),
+        }
+    }
+}
+
+pub(crate) fn check_size(size: Size) -> Result<Size, Error> {
+    match size.area() {
+        0 => Err(Error::NoPixels),
+        1..=MAX_PIXELS => Ok(size),
+        _ => Err(Error::TooLarge(size)),
+    }
+}
+
+fn turned(size: Size, orientation: Orientation) -> Size {
+    use Orientation::*;
+    match orientation {
+        Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => Size::new(size.height, size.width),
+        NoTransforms | Rotate180 | FlipHorizontal | FlipVertical => size,
+    }
+}
+
+fn over_white(image: DynamicImage) -> RgbImage {
+    if !image.color().has_alpha() {
+        return image.into_rgb8();
+    }
+    let (width, height) = (image.width(), image.height());
+    // In place, since a second copy of a picture near the limit is most of a gigabyte.
+    let mut pixels = image.into_rgba8().into_raw();
+    let count = pixels.len() / 4;
+    for at in 0..count {
+        let alpha = u32::from(pixels[4 * at + 3]);
+        for channel in 0..3 {
+            let ink = u32::from(255 - pixels[4 * at + channel]);
+            pixels[3 * at + channel] = 255 - ((ink * alpha + 127) / 255) as u8;
+        }
+    }
+    pixels.truncate(3 * count);
+    RgbImage::from_raw(width, height, pixels).expect("three bytes are left for each pixel")
+}
+
+#[cfg(test)]
+mod tests;
