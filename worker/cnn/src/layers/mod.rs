@@ -1,0 +1,138 @@
+//! Runs a [`Network`] on burn tensors, over a few fused layers that come in two forms.
+//!
+//! The [`reference`] form is made of stock burn operations and runs on any device. The [`tuned`]
+//! form calls the CPU kernels through a backend extension. Activations are
+//! `[images, height, width, channels]` in both.
+
+pub mod reference;
+
+use burn::tensor::{DType, Tensor, TensorData};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::device::open_gpu;
+use crate::kernels::Isa;
+use crate::loss::{Loss, cross_entropy};
+use crate::network::{Conv, Layer, Network};
+use crate::{Device, Error, Gradient, Lane, Precision};
+
+/// ImageNet's, of RGB values from 0 to 1.
+const PIXEL_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+const PIXEL_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+
+/// A network's parameters, held in the form that one device computes with.
+pub trait Engine: Send {
+    /// Replaces the parameters. It must be called before anything else.
+    fn load(&mut self, network: &Network, parameters: &[f32]);
+
+    /// Fills `gradient` from a lane of at least one sample.
+    fn gradient(
+        &self,
+        network: &Network,
+        lane: &Lane,
+        label_smoothing: f32,
+        gradient: Gradient,
+    ) -> Result<Gradient, Error>;
+
+    /// `[images, classes]`, from a network without norms.
+    fn logits(&self, network: &Network, pixels: &[u8]) -> Result<Vec<f32>, Error>;
+}
+
+/// Whether an engine will be asked for gradients.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Training,
+    Inference,
+}
+
+pub fn engine(device: Device, _isa: Isa, _purpose: Purpose) -> Result<Box<dyn Engine>, Error> {
+    Ok(match device {
+        Device::Cpu => Box::new(reference::Reference::new(burn::tensor::Device::flex())),
+        Device::Cuda(index) => Box::new(reference::Reference::new(open_gpu(index)?)),
+    })
+}
+
+/// The fused layers, for one pass through a network.
+trait Layers {
+    /// Normalises RGB bytes into the first convolution's input.
+    fn input(&mut self, network: &Network, pixels: &[u8]) -> Tensor<4>;
+    fn conv(&mut self, conv: &Conv, x: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4>;
+    fn max_pool(&mut self, x: Tensor<4>, padding: usize) -> Tensor<4>;
+    fn response_norm(&mut self, x: Tensor<4>) -> Tensor<4>;
+    fn average(&mut self, x: Tensor<4>) -> Tensor<4>;
+}
+
+/// The logits, `[images, 1, 1, classes]`. Dropout applies where there are seeds.
+fn forward(
+    layers: &mut impl Layers,
+    network: &Network,
+    pixels: &[u8],
+    dropout_seeds: Option<&[u64]>,
+) -> Tensor<4> {
+    let mut x = layers.input(network, pixels);
+    for (position, layer) in network.layers.iter().enumerate() {
+        x = match layer {
+            Layer::Conv(conv) => layers.conv(conv, x, None),
+            Layer::Residual { path, shortcut } => {
+                let residual = match shortcut {
+                    Some(conv) => layers.conv(conv, x.clone(), None),
+                    None => x.clone(),
+                };
+                let (last, rest) = path.split_last().expect("a block has convolutions");
+                let x = rest.iter().fold(x, |x, conv| layers.conv(conv, x, None));
+                layers.conv(last, x, Some(residual))
+            }
+            Layer::MaxPool { padding } => layers.max_pool(x, *padding),
+            Layer::ResponseNorm => layers.response_norm(x),
+            Layer::Dropout => match dropout_seeds {
+                Some(seeds) => dropout(x, seeds, position as u64),
+                None => x,
+            },
+            Layer::Average => layers.average(x),
+        };
+    }
+    x
+}
+
+/// A lane's loss, and a scalar with the same gradient to differentiate.
+fn objective(
+    layers: &mut impl Layers,
+    network: &Network,
+    lane: &Lane,
+    label_smoothing: f32,
+) -> Result<(Loss, Tensor<1>), Error> {
+    let logits = forward(layers, network, lane.pixels, Some(lane.dropout_seeds));
+    let loss = cross_entropy(&download(logits.clone())?, lane.labels, label_smoothing);
+    let slopes = TensorData::new(loss.gradient.clone(), logits.dims());
+    let slopes = Tensor::from_data(slopes, (&logits.device(), DType::F32));
+    Ok((loss, (logits * slopes).sum()))
+}
+
+/// A sample's mask depends on its seed and the layer alone.
+fn dropout(x: Tensor<4>, seeds: &[u64], layer: u64) -> Tensor<4> {
+    let [images, height, width, channels] = x.dims();
+    let per_image = height * width * channels;
+    let mut mask = Vec::with_capacity(images * per_image);
+    for &seed in seeds {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        rng.set_stream(layer);
+        mask.extend((0..per_image).map(|_| (rng.next_u32() & 2) as f32));
+    }
+    let mask = Tensor::from_data(TensorData::new(mask, x.dims()), (&x.device(), x.dtype()));
+    x * mask
+}
+
+fn normalise(byte: u8, channel: usize) -> f32 {
+    (f32::from(byte) / 255.0 - PIXEL_MEAN[channel]) / PIXEL_DEVIATION[channel]
+}
+
+fn dtype(precision: Precision) -> DType {
+    match precision {
+        Precision::F32 => DType::F32,
+        Precision::Bf16 => DType::BF16,
+    }
+}
+
+fn download<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>, Error> {
+    (tensor.try_into_vec_as()).map_err(|error| Error::Execution(Box::new(error)))
+}

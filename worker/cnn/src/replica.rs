@@ -1,0 +1,168 @@
+//! One copy of a model in training.
+
+use std::fmt;
+
+use crate::device::instruction_set;
+use crate::kernels::{Isa, Pool};
+use crate::layers::{self, Engine, Purpose};
+use crate::network::Network;
+use crate::optimizer::OptimizerState;
+use crate::weights::Weights;
+use crate::{Device, Error, Gradient, TrainSpec, formats, models};
+
+/// A fixed part of a batch, with its own batch-norm statistics.
+#[derive(Clone, Copy)]
+pub struct Lane<'a> {
+    /// `[samples, side, side, 3]`, RGB.
+    pub pixels: &'a [u8],
+    pub labels: &'a [u32],
+    /// One a sample.
+    pub dropout_seeds: &'a [u64],
+}
+
+/// Weights, running statistics and optimiser state. Replicas that apply the same gradients stay
+/// the same to the bit, on any devices.
+pub struct Replica {
+    spec: TrainSpec,
+    network: Network,
+    weights: Weights,
+    optimizer: OptimizerState,
+    isa: Isa,
+    engine: Box<dyn Engine>,
+    /// Whether `engine` holds the current weights.
+    loaded: bool,
+    gradients: Pool,
+}
+
+impl Replica {
+    /// Starts from a model file, timm's or ours, or else from scratch. The head is always fresh.
+    pub fn new(spec: &TrainSpec, device: Device, pretrained: Option<&[u8]>) -> Result<Self, Error> {
+        let mut replica = Self::blank(spec, device)?;
+        let (network, weights) = (&replica.network, &mut replica.weights);
+        let mut fresh = &network.tensors[..];
+        if let Some(bytes) = pretrained {
+            formats::read_model(network, network.backbone(), bytes, weights)?;
+            fresh = &fresh[network.backbone().len()..];
+        }
+        weights.initialise(fresh, spec.seed);
+        Ok(replica)
+    }
+
+    /// Carries on from a [`Replica::snapshot`], taken on any device.
+    pub fn restore(spec: &TrainSpec, device: Device, snapshot: &[u8]) -> Result<Self, Error> {
+        let mut replica = Self::blank(spec, device)?;
+        formats::read_snapshot(snapshot, &mut replica.weights, &mut replica.optimizer)?;
+        Ok(replica)
+    }
+
+    fn blank(spec: &TrainSpec, device: Device) -> Result<Self, Error> {
+        let (decay, smoothing) = (spec.weight_decay, spec.label_smoothing);
+        require_non_negative("weight decay", decay)?;
+        let in_range = (0.0..=1.0).contains(&smoothing);
+        Error::require(in_range, "label smoothing", "from 0 to 1", smoothing.into())?;
+        let network = models::build(&spec.network)?;
+        let isa = instruction_set()?;
+        Ok(Self {
+            spec: *spec,
+            engine: layers::engine(device, isa, Purpose::Training)?,
+            weights: Weights::zeros(&network),
+            optimizer: OptimizerState::new(spec.optimizer, decay, network.parameters),
+            network,
+            isa,
+            loaded: false,
+            gradients: Pool::default(),
+        })
+    }
+
+    /// The whole state. Equal replicas give equal bytes.
+    pub fn snapshot(&self) -> Vec<u8> {
+        formats::write_snapshot(&self.weights, &self.optimizer)
+    }
+
+    /// Parameters and running statistics as f32 safetensors, in timm's names and layouts.
+    pub fn model(&self) -> Vec<u8> {
+        formats::write_model(&self.network, &self.weights)
+    }
+
+    /// The digest of the parameters and running statistics alone.
+    pub fn weights_sha256(&self) -> [u8; 32] {
+        self.weights.sha256()
+    }
+
+    /// How many gradients have been applied.
+    pub fn steps(&self) -> u64 {
+        self.optimizer.steps
+    }
+
+    /// The gradient of the loss summed over a lane, which is zero for an empty one. The replica's
+    /// state does not change.
+    pub fn gradient(&mut self, lane: &Lane) -> Result<Gradient, Error> {
+        let images = self.network.count_images(lane.pixels)?;
+        let (labels, seeds) = (lane.labels.len(), lane.dropout_seeds.len());
+        if labels != images || seeds != images {
+            return Err(Error::Lane {
+                images,
+                labels,
+                seeds,
+            });
+        }
+        let classes = self.network.classes;
+        if let Some(&label) = lane.labels.iter().find(|&&label| label as usize >= classes) {
+            return Err(Error::Label { label, classes });
+        }
+        let mut gradient =
+            Gradient::unfilled(&self.network, self.isa, &self.gradients, images as u32);
+        if images == 0 {
+            gradient.clear();
+            return Ok(gradient);
+        }
+        if !self.loaded {
+            self.engine.load(&self.network, &self.weights.parameters);
+            self.loaded = true;
+        }
+        (self.engine).gradient(&self.network, lane, self.spec.label_smoothing, gradient)
+    }
+
+    /// Takes one step along the mean of `total`, and moves the running statistics a tenth of the
+    /// way to the lanes' mean. On any error nothing changes.
+    pub fn apply(&mut self, total: &Gradient, learning_rate: f32) -> Result<(), Error> {
+        total.check_fits(&self.network)?;
+        require_non_negative("the learning rate", learning_rate)?;
+        if total.samples() == 0 {
+            return Err(Error::NoSamples);
+        }
+        if !total.is_finite() {
+            return Err(Error::NotFinite);
+        }
+        (self.optimizer).step(
+            self.isa,
+            &self.network,
+            &mut self.weights,
+            total,
+            learning_rate,
+        );
+        self.loaded = false;
+        Ok(())
+    }
+
+    /// Reads the bytes of [`Gradient::as_bytes`], from any replica of the same network.
+    pub fn read_gradient(&self, bytes: &[u8]) -> Result<Gradient, Error> {
+        let mut gradient = Gradient::unfilled(&self.network, self.isa, &self.gradients, 0);
+        gradient.read(bytes)?;
+        Ok(gradient)
+    }
+}
+
+impl fmt::Debug for Replica {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replica")
+            .field("spec", &self.spec)
+            .field("steps", &self.steps())
+            .finish_non_exhaustive()
+    }
+}
+
+fn require_non_negative(name: &'static str, value: f32) -> Result<(), Error> {
+    let valid = value.is_finite() && value >= 0.0;
+    Error::require(valid, name, "finite and not negative", value.into())
+}
