@@ -18,7 +18,7 @@ mod zoom;
 pub use crop::{CropSpec, Cropper};
 pub use geometry::{InvalidBox, PixelBox, Size};
 pub use ocs::ObjectCentric;
-pub use picture::{Header, Picture};
+pub use picture::{Header, Picture, starts_like_a_picture};
 pub use sampling::{Sampling, UnknownSampling};
 
 /// Larger pictures are refused from their header, before any memory is set aside for them.

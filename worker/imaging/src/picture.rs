@@ -145,6 +145,14 @@ impl<'a> Source<'a> {
     }
 }
 
+/// Whether a file's first 16 bytes are those of a JPEG, PNG or WebP.
+pub fn starts_like_a_picture(start: &[u8]) -> bool {
+    matches!(
+        image::guess_format(start),
+        Ok(ImageFormat::Jpeg | ImageFormat::Png | ImageFormat::WebP)
+    )
+}
+
 pub(crate) fn check_size(size: Size) -> Result<Size, Error> {
     match size.area() {
         0 => Err(Error::NoPixels),

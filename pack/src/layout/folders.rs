@@ -1,0 +1,166 @@
+//! A folder for each class: `class/`, `split/class/` or `class/split/`, inside any wrapper folders.
+//!
+//! What a folder means is decided for its whole level, so that a class may be called `train`.
+
+use std::collections::BTreeSet;
+
+use fieldmark_common::dataset::{Report, Skipped, Split};
+
+use super::Listing;
+use crate::{entry::Entry, source::Source, summary::note_on};
+
+pub fn read(source: &Source) -> Listing {
+    let (pictures, others): (Vec<_>, Vec<_>) = source
+        .files
+        .iter()
+        .map(String::as_str)
+        .partition(|file| source.is_picture(file));
+    let mut listing = list(&pictures);
+    listing
+        .report
+        .skipped
+        .extend_from_slice(&source.unreachable);
+    let what = "ignored as neither pictures nor annotations that fieldmark knows";
+    listing.report.notes.extend(note_on(what, others));
+    listing
+}
+
+/// The split of each picture, if the folders of these paths are laid out by split.
+pub fn splits(pictures: &[&str]) -> Option<impl Fn(&str) -> Option<Split> + use<>> {
+    let level = Levels::of(pictures).split?;
+    Some(move |picture: &str| folder(picture, level)?.parse().ok())
+}
+
+fn list(pictures: &[&str]) -> Listing {
+    let levels = Levels::of(pictures);
+    let mut report = Report {
+        layout: "class folders".into(),
+        ..Report::default()
+    };
+    let mut entries = Vec::with_capacity(pictures.len());
+    for &picture in pictures {
+        let split = levels.split.and_then(|level| folder(picture, level));
+        match split.map_or(Ok(Split::Train), str::parse) {
+            Ok(split) => {
+                let class = folder(picture, levels.class).map(str::trim);
+                let class = class.filter(|class| !class.is_empty()).map(String::from);
+                entries.push(Entry {
+                    image: picture.into(),
+                    class,
+                    split,
+                    object: None,
+                });
+            }
+            Err(cause) => {
+                let reason = format!("its folder is beside the split folders, but {cause}");
+                report.skipped.push(Skipped {
+                    file: picture.into(),
+                    reason,
+                });
+            }
+        }
+    }
+    let below = levels.class.max(levels.split.unwrap_or(0)) + 1;
+    let nested = entries
+        .iter()
+        .filter(|entry| folder(&entry.image, below).is_some());
+    let nested = nested.map(|e| format!("{} as {}", e.image, e.class.as_deref().unwrap_or("")));
+    report.notes.extend(note_on(
+        "labelled by a folder further up than their own",
+        nested,
+    ));
+    Listing { entries, report }
+}
+
+/// How many folders down the split and the class are named.
+struct Levels {
+    split: Option<usize>,
+    class: usize,
+}
+
+impl Levels {
+    fn of(pictures: &[&str]) -> Self {
+        let names = |level| -> BTreeSet<_> {
+            pictures
+                .iter()
+                .filter_map(|picture| folder(picture, level))
+                .collect()
+        };
+        let all_splits = |names: &BTreeSet<&str>| {
+            !names.is_empty() && names.iter().all(|name| name.parse::<Split>().is_ok())
+        };
+        let (mut split, mut level) = (None, 0);
+        loop {
+            let (here, below) = (names(level), names(level + 1));
+            let splits: BTreeSet<Split> =
+                here.iter().filter_map(|name| name.parse().ok()).collect();
+            // Archives often unpack as `name/name/` or `train/train/`.
+            let wrapper = (here.len() == 1 || all_splits(&here)) && !below.is_empty();
+            if split.is_none() && (all_splits(&here) || splits.len() > 1 && !below.is_empty()) {
+                split = Some(level);
+            } else if !wrapper {
+                let split = split.or(all_splits(&below).then_some(level + 1));
+                return Self {
+                    split,
+                    class: level,
+                };
+            }
+            level += 1;
+        }
+    }
+}
+
+fn folder(picture: &str, level: usize) -> Option<&str> {
+    picture.rsplit_once('/')?.0.split('/').nth(level)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn assert_read(pictures: &str, expected: &str) {
+        let entries = list(&pictures.split(' ').collect::<Vec<_>>()).entries;
+        let show = |e: &Entry| format!("{}:{}", e.split, e.class.as_deref().unwrap_or(""));
+        assert_eq!(
+            entries.iter().map(show).collect::<Vec<_>>().join(" "),
+            expected
+        );
+    }
+
+    #[test]
+    fn split_folders_are_found_above_or_below_the_classes_in_any_letter_case() {
+        assert_read("a/1 b/1", "train:a train:b");
+        assert_read("Train/a/1 VAL/a/1 test/b/1", "train:a validation:a test:b");
+        assert_read("a/train/1 b/test/1", "train:a test:b");
+    }
+
+    #[test]
+    fn wrapper_folders_are_not_classes() {
+        assert_read(
+            "set/images/a/1 set/images/b/1 cover",
+            "train:a train:b train:",
+        );
+        assert_read("set/train/train/a/1 set/test/test/b/1", "train:a test:b");
+        assert_read("only/1", "train:only");
+    }
+
+    #[test]
+    fn a_class_may_be_called_train() {
+        assert_read("car/1 train/1", "train:car train:train");
+        assert_read("test/train/1 train/car/1", "test:train train:car");
+    }
+
+    #[test]
+    fn pictures_outside_any_class_folder_have_no_label() {
+        assert_read("train/a/1 train/b/1 test/1", "train:a train:b test:");
+        assert_read("1 2", "train: train:");
+    }
+
+    #[test]
+    fn a_stray_folder_among_the_splits_is_skipped_by_name() {
+        let listing = list(&["train/a/1", "test/b/1", "extra/a/1"]);
+        assert_eq!(listing.entries.len(), 2);
+        assert_eq!(listing.report.skipped[0].file, "extra/a/1");
+    }
+}

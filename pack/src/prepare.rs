@@ -1,0 +1,162 @@
+//! Turns one picture's file into the JPEG that is stored.
+
+use std::{
+    fs, io,
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
+
+use fieldmark_common::dataset::NewSample;
+use fieldmark_imaging::{Header, Picture, PixelBox, Size};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::entry::{BoxFault, Entry};
+
+/// The stored longer side is the first of these that keeps [`SHORTER_SIDE`] and [`OBJECT_SIDE`].
+/// They are steps so that correcting a box seldom changes the stored pixels.
+const LONGER_SIDES: [u32; 5] = [500, 750, 1000, 1250, 1500];
+/// What `uniform` and `ocs` need for a crop of 224.
+const SHORTER_SIDE: f64 = 256.0;
+/// The square root of the box's area that `zoom` needs for a crop of 224.
+const OBJECT_SIDE: f64 = 224.0;
+/// A picture that would shrink less than this is not worth a second lossy pass.
+const LEAST_SHRINKING: f64 = 0.9;
+
+const QUALITY_SHRUNK: u8 = 90;
+/// A picture that is not shrunk is small, and likely to be enlarged by its crops.
+const QUALITY_WHOLE: u8 = 95;
+/// A small JPEG is rewritten after all if it has this much more than its pixels could need.
+const MOST_METADATA: u64 = 1 << 20;
+
+const LARGEST_FILE: u64 = 1 << 30;
+/// Pictures of more pixels that may have to be held whole are decoded one at a time.
+const LARGE_PICTURE: u64 = 25_000_000;
+static LARGE_PICTURE_TURN: Mutex<()> = Mutex::new(());
+
+/// Why a picture is skipped.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("no such file")]
+    Missing,
+    #[error("not a regular file")]
+    NotAFile,
+    #[error("the file is larger than {} GiB", LARGEST_FILE >> 30)]
+    HugeFile,
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error(transparent)]
+    Picture(#[from] fieldmark_imaging::Error),
+    #[error("the picture is damaged in a way that stopped its decoder")]
+    DecoderPanicked,
+}
+
+pub struct Prepared {
+    pub sample: NewSample,
+    /// Why the entry's box is not in the sample.
+    pub fault: Option<BoxFault>,
+}
+
+pub fn fingerprint(root: &Path, entry: &Entry) -> Result<u64, Unusable> {
+    Ok(xxh3_64(&read(root, entry)?))
+}
+
+pub fn prepare(root: &Path, entry: &Entry) -> Result<Prepared, Unusable> {
+    let bytes = read(root, entry)?;
+    std::panic::catch_unwind(|| convert(entry, bytes)).unwrap_or(Err(Unusable::DecoderPanicked))
+}
+
+fn read(root: &Path, entry: &Entry) -> Result<Vec<u8>, Unusable> {
+    let path = root.join(&entry.image);
+    match fs::metadata(&path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Unusable::Missing),
+        Ok(found) if !found.is_file() => Err(Unusable::NotAFile),
+        Ok(found) if found.len() > LARGEST_FILE => Err(Unusable::HugeFile),
+        _ => Ok(fs::read(path)?),
+    }
+}
+
+fn convert(entry: &Entry, bytes: Vec<u8>) -> Result<Prepared, Unusable> {
+    let Header {
+        size: original,
+        plain_jpeg,
+    } = Header::read(&bytes)?;
+    let (object, fault) = match entry
+        .object
+        .as_ref()
+        .map(|given| given.fit(original))
+        .transpose()
+    {
+        Ok(object) => (object, None),
+        Err(fault) => (None, Some(fault)),
+    };
+    let packed = stored_size(original, object);
+    // Even a file that is kept as it is gets decoded, so that training never meets a bad one.
+    let picture = {
+        let _turn = (original.area() > LARGE_PICTURE && !plain_jpeg).then(|| {
+            LARGE_PICTURE_TURN
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        });
+        Picture::decode_resized(&bytes, packed)?
+    };
+    let fingerprint = xxh3_64(&bytes);
+    let jpeg = if packed != original {
+        picture.to_jpeg(QUALITY_SHRUNK)?
+    } else if plain_jpeg && bytes.len() as u64 <= 3 * original.area() + MOST_METADATA {
+        bytes
+    } else {
+        picture.to_jpeg(QUALITY_WHOLE)?
+    };
+    let (image, class, split) = (entry.image.clone(), entry.class.clone(), entry.split);
+    let sample = NewSample {
+        image,
+        class,
+        split,
+        jpeg,
+        original,
+        packed,
+        object,
+        fingerprint,
+    };
+    Ok(Prepared { sample, fault })
+}
+
+fn stored_size(original: Size, object: Option<PixelBox>) -> Size {
+    let for_object = object.map_or(0.0, |object| OBJECT_SIDE / (object.area() as f64).sqrt());
+    let needed = for_object.max(SHORTER_SIDE / f64::from(original.shorter()));
+    let scales @ [.., largest] = LONGER_SIDES.map(|s| f64::from(s) / f64::from(original.longer()));
+    match scales
+        .into_iter()
+        .find(|&scale| scale >= needed)
+        .unwrap_or(largest)
+    {
+        scale if scale > LEAST_SHRINKING => original,
+        scale => original.scaled(scale),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(width: u32, height: u32, object_side: Option<u32>) -> String {
+        let object = object_side.map(|side| PixelBox::new(0, 0, side, side).unwrap());
+        stored_size(Size::new(width, height), object).to_string()
+    }
+
+    #[test]
+    fn large_pictures_shrink_and_small_ones_never_grow() {
+        assert_eq!(stored(3000, 4000, None), "375x500");
+        assert_eq!(stored(540, 400, None), "540x400");
+        assert_eq!(stored(1, 1, Some(1)), "1x1");
+    }
+
+    #[test]
+    fn small_objects_and_wide_pictures_keep_more_pixels_up_to_a_limit() {
+        assert_eq!(stored(4000, 3000, Some(2000)), "500x375");
+        assert_eq!(stored(4000, 3000, Some(1000)), "1000x750");
+        assert_eq!(stored(4000, 3000, Some(50)), "1500x1125");
+        assert_eq!(stored(4000, 1600, None), "750x300");
+        assert_eq!(stored(100_000, 1, None), "1500x1");
+    }
+}
