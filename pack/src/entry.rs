@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use fieldmark_common::dataset::Split;
 use fieldmark_imaging::{PixelBox, Size};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::Error;
 
@@ -26,6 +27,17 @@ impl Entry {
     pub fn is_annotated(&self) -> bool {
         self.class.is_some() || self.object.is_some()
     }
+}
+
+/// A class's name with accents composed and spacing tidied, so that names which look the same are
+/// the same. `None` if nothing is left.
+pub fn class_name(written: &str) -> Option<String> {
+    let words = written.split(|c: char| c.is_whitespace() || c.is_control());
+    let name = words
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ");
+    (!name.is_empty()).then(|| name.nfc().collect())
 }
 
 /// A line of an annotation file.

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::Mutex,
 };
 
 use fieldmark_common::{
@@ -47,7 +47,7 @@ pub async fn pack(
     let converting = blocking(move || -> Result<Report, Error> {
         let source = Source::walk(&source, store_folder.as_deref())?;
         let mut listing = layout::read(&source, annotations.as_deref())?;
-        let Source { root, .. } = { source };
+        let root = source.into_root();
         hold_out(&root, &mut listing);
         // A shuffle that depends on nothing but each picture's own path.
         listing
@@ -114,7 +114,7 @@ fn convert(
     progress: &(impl Fn(u64, u64) + Sync),
     batches: &mpsc::Sender<Vec<NewSample>>,
 ) -> Report {
-    let (done, total) = (AtomicU64::new(0), entries.len() as u64);
+    let (done, total) = (Mutex::new(0), entries.len() as u64);
     let (mut faults, mut packed) = (Vec::new(), Vec::new());
     progress(0, total);
     for batch in entries.chunks(BATCH_PER_THREAD * rayon::current_num_threads()) {
@@ -122,8 +122,12 @@ fn convert(
             .par_iter()
             .with_max_len(1)
             .map(|entry| prepare(root, entry));
-        let results =
-            results.inspect(|_| progress(done.fetch_add(1, Ordering::Relaxed) + 1, total));
+        let results = results.inspect(|_| {
+            // Under the lock, so that the count is never seen to go back.
+            let mut done = done.lock().expect("reporting progress does not panic");
+            *done += 1;
+            progress(*done, total);
+        });
         let mut samples = Vec::with_capacity(batch.len());
         for (entry, result) in batch.iter().zip(results.collect::<Vec<_>>()) {
             match result {

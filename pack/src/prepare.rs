@@ -22,7 +22,8 @@ const OBJECT_SIDE: f64 = 224.0;
 /// A picture that would shrink less than this is not worth a second lossy pass.
 const LEAST_SHRINKING: f64 = 0.9;
 
-const QUALITY_SHRUNK: u8 = 90;
+/// Loading time follows the file's size, and crops of a shrunk picture shrink it further.
+const QUALITY_SHRUNK: u8 = 85;
 /// A picture that is not shrunk is small, and likely to be enlarged by its crops.
 const QUALITY_WHOLE: u8 = 95;
 /// A small JPEG is rewritten after all if it has this much more than its pixels could need.

@@ -81,6 +81,11 @@ impl Source {
         })
     }
 
+    /// Frees the list of files.
+    pub fn into_root(self) -> PathBuf {
+        self.root
+    }
+
     pub fn has(&self, file: &str) -> bool {
         self.files
             .binary_search_by(|other| other.as_str().cmp(file))

@@ -7,7 +7,7 @@ use fieldmark_common::dataset::Split;
 use super::Listing;
 use crate::{
     Error,
-    entry::{Entry, GivenBox, Place},
+    entry::{Entry, GivenBox, Place, class_name},
     source::{Source, read_text},
 };
 
@@ -56,7 +56,7 @@ pub fn read(source: &Source) -> Result<Option<Listing>, Error> {
             .map(object);
         entries.push(Entry {
             image: format!("{folder}images/{}", image.value.replace('\\', "/")),
-            class: Some(class.value.clone()),
+            class: class_name(&class.value),
             split: split.unwrap_or(Ok(Split::Train))?,
             object: object.transpose()?,
         });

@@ -7,7 +7,11 @@ use std::collections::BTreeSet;
 use fieldmark_common::dataset::{Report, Skipped, Split};
 
 use super::Listing;
-use crate::{entry::Entry, source::Source, summary::note_on};
+use crate::{
+    entry::{Entry, class_name},
+    source::Source,
+    summary::note_on,
+};
 
 pub fn read(source: &Source) -> Listing {
     let (pictures, others): (Vec<_>, Vec<_>) = source
@@ -42,8 +46,7 @@ fn list(pictures: &[&str]) -> Listing {
         let split = levels.split.and_then(|level| folder(picture, level));
         match split.map_or(Ok(Split::Train), str::parse) {
             Ok(split) => {
-                let class = folder(picture, levels.class).map(str::trim);
-                let class = class.filter(|class| !class.is_empty()).map(String::from);
+                let class = folder(picture, levels.class).and_then(class_name);
                 entries.push(Entry {
                     image: picture.into(),
                     class,

@@ -129,6 +129,8 @@ impl Cropper {
         let scale = most(&|window| side / window.width.min(window.height));
         // The filter reaches one output pixel, or one source pixel, past the window.
         let rows = most(&|window| window.top + window.height + (window.height / side).max(1.0));
+        // Decoding at half size is slower than a full decode that stops at the last row needed.
+        let scale = if scale > 0.25 { 1.0 } else { scale };
         jpeg.decode(scale, rows.ceil() as u32, &mut self.pixels)
     }
 

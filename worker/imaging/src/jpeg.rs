@@ -11,6 +11,7 @@ use crate::{Error, Size, picture::check_size};
 
 /// A JPEG whose header has been read. Sizes are as coded, before any EXIF orientation.
 pub(crate) struct Jpeg<'a> {
+    bytes: &'a [u8],
     decoder: JpegDecoder<ZCursor<&'a [u8]>>,
     size: Size,
 }
@@ -35,6 +36,7 @@ impl<'a> Jpeg<'a> {
         decoder.set_options(options.set_strict_mode(true));
         let (width, height) = decoder.dimensions().ok_or(Error::NoPixels)?;
         Ok(Self {
+            bytes,
             decoder,
             size: check_size(Size::new(width as u32, height as u32))?,
         })
@@ -70,6 +72,12 @@ impl<'a> Jpeg<'a> {
         rows: u32,
         buffer: &mut Vec<u8>,
     ) -> Result<Decoded, Error> {
+        // A progressive file may end after any scan, and the decoder does not mind a short one.
+        if let Some(info) = self.decoder.info().filter(|info| info.sof.is_progressive())
+            && finished_coefficients(self.bytes) < 64 * usize::from(info.components)
+        {
+            return Err(DecodeErrors::FormatStatic("its last scans are missing").into());
+        }
         if let Some((reduction, decoded)) = self.reduction(least_scale) {
             self.decoder
                 .decode_scaled_into(reduction, room(buffer, decoded.size))?;
@@ -84,8 +92,7 @@ impl<'a> Jpeg<'a> {
         Ok(Decoded { size, scale: 1.0 })
     }
 
-    /// The smallest inverse DCT that keeps `least_scale`. Other eighths are no faster than a full
-    /// decode.
+    /// The smallest inverse DCT that keeps `least_scale`. The other eighths have no fast transform.
     fn reduction(&self, least_scale: f64) -> Option<(JpegScale, Decoded)> {
         [JpegScale::Eighth, JpegScale::Quarter, JpegScale::Half]
             .into_iter()
@@ -107,6 +114,35 @@ impl<'a> Jpeg<'a> {
             }
         }
         Ok(())
+    }
+}
+
+/// How many of a block's coefficients, over all components, the scans bring to full precision
+/// (ITU-T T.81, B.2.3).
+fn finished_coefficients(mut bytes: &[u8]) -> usize {
+    const START_OF_SCAN: u8 = 0xda;
+    let mut finished = 0;
+    loop {
+        bytes = match *bytes {
+            [] | [0xff, 0xd9, ..] => return finished,
+            [
+                0xff,
+                marker @ (0xc0..=0xcf | 0xda..=0xfe),
+                high,
+                low,
+                ref rest @ ..,
+            ] => {
+                let length = usize::from(u16::from_be_bytes([high, low])).saturating_sub(2);
+                let (segment, rest) = rest.split_at(length.min(rest.len()));
+                if let (START_OF_SCAN, &[components, .., first, last, bits]) = (marker, segment)
+                    && bits & 0x0f == 0
+                {
+                    finished += usize::from(components) * (first..=last).count();
+                }
+                rest
+            }
+            [_, ref rest @ ..] => rest,
+        };
     }
 }
 

@@ -21,7 +21,7 @@ use self::{
 use super::{Listing, folders};
 use crate::{
     Error,
-    entry::{Entry, GivenBox, Place},
+    entry::{Entry, GivenBox, Place, class_name},
     source::{Source, has_extension, read_text, relative},
     spreadsheet::unescape,
     summary::note_on,
@@ -89,7 +89,7 @@ fn list(source: &Source, file: &str, text: &str) -> Result<Listing, Error> {
             .map(|columns| object(&record, columns, &numbers));
         let entry = Entry {
             image: paths.resolve(image).map_err(|cause| place.error(cause))?,
-            class: text_in(header.label).map(String::from),
+            class: text_in(header.label).and_then(class_name),
             split: split.unwrap_or(Split::Train),
             object: object.transpose()?.flatten(),
         };
@@ -145,22 +145,19 @@ fn object(
 
 /// Of a picture's rows, keeps the one with the largest box, whatever their order.
 fn one_for_each_picture(mut rows: Vec<Row>, notes: &mut Vec<String>) -> Result<Vec<Entry>, Error> {
-    fn rank(Row { entry, .. }: &Row) -> impl PartialOrd + use<'_> {
-        (
-            entry
-                .object
-                .as_ref()
-                .map(|given| (-given.area(), given.corners)),
-            &entry.class,
-        )
-    }
-    rows.sort_by(|a, b| {
-        let key = |row: &Row| row.entry.object.is_none();
-        (a.entry.image.cmp(&b.entry.image).then(key(a).cmp(&key(b)))).then_with(|| {
-            rank(a)
-                .partial_cmp(&rank(b))
-                .unwrap_or(std::cmp::Ordering::Equal)
-        })
+    let area = |entry: &Entry| entry.object.as_ref().map_or(-1.0, GivenBox::area);
+    let corners = |entry: &Entry| {
+        entry
+            .object
+            .as_ref()
+            .map(|given| given.corners.map(f64::to_bits))
+    };
+    rows.sort_by(|Row { entry: a, .. }, Row { entry: b, .. }| {
+        let ties = || (&a.class, corners(a)).cmp(&(&b.class, corners(b)));
+        a.image
+            .cmp(&b.image)
+            .then(area(b).total_cmp(&area(a)))
+            .then_with(ties)
     });
     let mut repeated = Vec::new();
     for group in rows

@@ -2,6 +2,8 @@
 
 use std::{cell::OnceCell, collections::HashMap, path::Path};
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::{
     source::{Source, relative},
     summary::note_on,
@@ -9,7 +11,7 @@ use crate::{
 
 pub struct Paths<'a> {
     source: &'a Source,
-    /// The source's files by their name in lower case. Most tables never need it.
+    /// The source's files by their folded name. Most tables never need it.
     by_name: OnceCell<HashMap<String, Vec<&'a str>>>,
     /// What was written and what was taken for it, where they differ.
     matched: Vec<(String, &'a str)>,
@@ -45,7 +47,7 @@ impl<'a> Paths<'a> {
         if self.source.root.join(&tidy).exists() {
             return Ok(tidy);
         }
-        match self.by_ending(&tidy.to_lowercase(), absolute)[..] {
+        match self.by_ending(&folded(&tidy), absolute)[..] {
             [] => Ok(if absolute { written.into() } else { tidy }),
             [file] => {
                 self.matched.push((written.into(), file));
@@ -66,7 +68,7 @@ impl<'a> Paths<'a> {
     }
 
     fn by_ending(&self, path: &str, absolute: bool) -> Vec<&'a str> {
-        let name = |path: &str| path.rsplit('/').next().unwrap_or(path).to_lowercase();
+        let name = |path: &str| folded(path.rsplit('/').next().unwrap_or(path));
         let by_name = self.by_name.get_or_init(|| {
             let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
             for file in &self.source.files {
@@ -76,11 +78,11 @@ impl<'a> Paths<'a> {
         });
         let mut files = by_name.get(&name(path)).cloned().unwrap_or_default();
         if absolute {
-            files.retain(|file| Path::new(path).ends_with(file.to_lowercase()));
+            files.retain(|file| Path::new(path).ends_with(folded(file)));
             let longest = files.iter().map(|file| file.len()).max();
             files.retain(|file| Some(file.len()) == longest);
         } else {
-            files.retain(|file| Path::new(&file.to_lowercase()).ends_with(path));
+            files.retain(|file| Path::new(&folded(file)).ends_with(path));
         }
         files
     }
@@ -91,4 +93,9 @@ fn real_folder(file: &Path) -> std::io::Result<std::path::PathBuf> {
     file.metadata()?;
     let folder = file.parent().unwrap_or(file).canonicalize()?;
     Ok(folder.join(file.file_name().unwrap_or_default()))
+}
+
+/// Windows ignores letter case in paths, and macOS also how accents are encoded.
+fn folded(path: &str) -> String {
+    path.to_lowercase().nfc().collect()
 }

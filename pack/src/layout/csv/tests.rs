@@ -54,6 +54,7 @@ fn a_table_reads_the_same_however_it_was_saved() {
         &CLEAN.replace("images/", ""),
         &CLEAN.replace("test,,,,", "Testing,NA,NA,NA,NA"),
         &CLEAN.replace("test,,,,", "test"),
+        &CLEAN.replace('Š', "S\u{30c}").replace(' ', "\u{a0} "),
         &CLEAN.repeat(2),
         &format!("Images\nexported on Monday, by Kim\n\n{CLEAN}"),
         "sep=;\nFile Name;Class;Set;XMin;YMin;XMax;YMax\n\

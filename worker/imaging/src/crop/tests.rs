@@ -102,7 +102,7 @@ fn decoding_fewer_rows_changes_nothing_and_decoding_smaller_changes_little() {
         (200, 0.0),
         (100, 0.0),
         (67, 0.0),
-        (50, 2.0),
+        (50, 0.0),
         (24, 4.0),
         (12, 8.0),
     ] {

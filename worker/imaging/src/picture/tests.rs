@@ -120,14 +120,16 @@ fn each_exif_orientation_comes_out_upright() {
 fn reduced_decoding_agrees_with_resizing_the_full_picture() {
     let picture = waves(403, 297);
     for bytes in KINDS.map(|setup| jpeg(&picture, setup)) {
-        for size in [0.7, 0.45, 0.24, 0.12].map(|factor| picture.size().scaled(factor)) {
+        // At an eighth, colour that was coded at half width is repeated, not interpolated.
+        for (factor, tolerance) in [(0.7, 2.0), (0.45, 3.0), (0.24, 5.0), (0.12, 12.0)] {
+            let size = picture.size().scaled(factor);
             let expected = picture
                 .clone()
                 .resampled(Window::whole(picture.size()), size)
                 .unwrap();
             let reduced = Picture::decode_resized(&bytes, size).unwrap();
             let distance = distance(reduced.pixels(), expected.pixels());
-            assert!(distance < 5.0, "{size}: {distance}");
+            assert!(distance < tolerance, "{size}: {distance}");
         }
     }
 }
