@@ -122,7 +122,8 @@ async fn class_folders_are_packed_shuffled_and_grouped_by_split() {
         serde_json::to_value(&summary).unwrap(),
         serde_json::json!({
             "dataset": "set", "digest": summary.digest, "layout": "class folders", "images": 60,
-            "classes": 2, "boxed": 0, "splits": {"train": 40, "test": 20}, "skipped": [], "notes": [],
+            "classes": 2, "boxed": 0, "splits": {"train": 40, "test": 20},
+            "skipped": [], "notes": [],
         })
     );
     let dataset = Dataset::load(&folder.store, &summary.digest).await.unwrap();

@@ -31,7 +31,7 @@ pub struct NewSample {
     pub fingerprint: u64,
 }
 
-/// Takes samples in their final order. A change of split starts a new shard, so group them by split.
+/// Takes samples in their final order. Group them by split, since a change starts a new shard.
 pub struct Writer {
     store: Store,
     pub(super) shard_bytes: usize,
