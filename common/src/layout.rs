@@ -1,0 +1,64 @@
+//! Where jobs and the cluster keep things in the store. Datasets have [their own](crate::dataset)
+//! keys.
+
+use crate::{Digest, Name, store::Key, task::TaskId};
+
+pub const SNAPSHOTS: &str = "cluster/snapshots";
+pub const EXCHANGE: &str = "exchange";
+
+pub fn log_entry(number: u64) -> Key {
+    format!("cluster/log/{number:020}.json").into()
+}
+
+/// The ledger as it stands before log entry `number`.
+pub fn snapshot(number: u64) -> Key {
+    format!("{SNAPSHOTS}/{number:020}.json").into()
+}
+
+/// An empty object whose presence admits the bearer of the token with this digest.
+pub fn token(digest: &Digest) -> Key {
+    format!("cluster/tokens/{digest}").into()
+}
+
+pub fn pretrained(weights: &Digest) -> Key {
+    format!("pretrained/{weights}.safetensors").into()
+}
+
+/// Says which pretrained weights a hub's model had when it was first fetched.
+pub fn hub_model(id: &str) -> Key {
+    Key::from("pretrained/hub").join(format!("{id}.json"))
+}
+
+/// Gradients under way in one coordinator's term.
+pub fn term_exchange(term: u64) -> Key {
+    format!("{EXCHANGE}/{term}").into()
+}
+
+pub fn job_exchange(term: u64, job: &Name) -> Key {
+    term_exchange(term).join(job.as_str())
+}
+
+pub fn upload(job: &Name, task: TaskId, round: u64, first_lane: u64) -> Key {
+    job_exchange(task.term, job).join(format!("{round}-{}-{first_lane}", task.number))
+}
+
+/// What a job needs only until it is done.
+pub fn scratch(job: &Name) -> Key {
+    format!("jobs/{job}/scratch").into()
+}
+
+pub fn checkpoint(job: &Name, task: TaskId, round: u64) -> Key {
+    scratch(job).join(format!("{task}-checkpoint-{round}.safetensors"))
+}
+
+pub fn predictions(job: &Name, task: TaskId) -> Key {
+    scratch(job).join(format!("{task}-predictions.json"))
+}
+
+pub fn model_weights(job: &Name, task: TaskId) -> Key {
+    format!("jobs/{job}/{task}-model.safetensors").into()
+}
+
+pub fn model_card(job: &Name, task: TaskId) -> Key {
+    format!("jobs/{job}/{task}-model.json").into()
+}

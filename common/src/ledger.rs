@@ -1,0 +1,173 @@
+//! The cluster's durable decisions, and the state that they add up to.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Blob, Name,
+    job::{Checkpoint, Ending, Job, JobSpec, MapStage, PartOutput, RunOptions, TrainedModel},
+    settings::Precision,
+};
+
+/// Two, so that a damaged one has another behind it.
+const KEPT_CHECKPOINTS: usize = 2;
+
+/// One coordinator's time in charge of the store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Term {
+    pub number: u64,
+    /// `host:port`.
+    pub address: String,
+    /// The only certificate that workers and clients accept at that address, as PEM.
+    pub certificate: String,
+    /// Whether the coordinator lives inside a client's command.
+    pub embedded: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Term(Term),
+    Accepted {
+        job: Name,
+        spec: Box<JobSpec>,
+        options: RunOptions,
+    },
+    Changed {
+        job: Name,
+        change: Change,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Resumed(RunOptions),
+    Started(Precision),
+    Checkpointed(Checkpoint),
+    CheckpointRejected {
+        round: u64,
+    },
+    Trained(TrainedModel),
+    PartDone {
+        stage: MapStage,
+        part: u64,
+        output: PartOutput,
+    },
+    Ended(Ending),
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resumed(_) => write!(f, "resumed"),
+            Self::Started(precision) => write!(f, "started in {precision}"),
+            Self::Checkpointed(checkpoint) => {
+                write!(f, "checkpointed at step {}", checkpoint.round)
+            }
+            Self::CheckpointRejected { round } => {
+                write!(f, "dropped the damaged checkpoint of step {round}")
+            }
+            Self::Trained(model) => write!(f, "trained to weights {:.12}", model.weights_sha256),
+            Self::PartDone { stage, part, .. } => write!(f, "finished part {part} of {stage}"),
+            Self::Ended(Ending::Done { .. }) => write!(f, "done"),
+            Self::Ended(Ending::Failed(error)) => write!(f, "failed: {error}"),
+            Self::Ended(Ending::Cancelled) => write!(f, "cancelled"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub term: Option<Term>,
+    /// Whether a standalone coordinator has ever used the store.
+    pub has_cluster: bool,
+    pub jobs: BTreeMap<Name, Job>,
+}
+
+impl Ledger {
+    /// Applies the next record, and returns the objects that it retires.
+    pub fn apply(&mut self, record: Record) -> Vec<Blob> {
+        match record {
+            Record::Term(term) => {
+                self.has_cluster |= !term.embedded;
+                self.term = Some(term);
+            }
+            Record::Accepted {
+                job: name,
+                spec,
+                options,
+            } => {
+                let job = Job {
+                    order: self.jobs.len() as u64,
+                    spec: *spec,
+                    options,
+                    precision: None,
+                    checkpoints: Vec::new(),
+                    model: None,
+                    parts: BTreeMap::new(),
+                    ending: None,
+                };
+                self.jobs.insert(name, job);
+            }
+            Record::Changed { job, change } => {
+                let job = self
+                    .jobs
+                    .get_mut(&job)
+                    .expect("a job is accepted before it changes");
+                return job
+                    .apply(change)
+                    .into_iter()
+                    .map(|retired| retired.blob)
+                    .collect();
+            }
+        }
+        Vec::new()
+    }
+
+    /// All jobs, oldest first.
+    pub fn jobs_in_order(&self) -> Vec<(&Name, &Job)> {
+        let mut jobs = Vec::from_iter(&self.jobs);
+        jobs.sort_by_key(|(_, job)| job.order);
+        jobs
+    }
+}
+
+impl Job {
+    fn apply(&mut self, change: Change) -> Vec<Checkpoint> {
+        match change {
+            Change::Resumed(options) => (self.options, self.ending) = (options, None),
+            Change::Started(precision) => self.precision = Some(precision),
+            Change::Checkpointed(checkpoint) => {
+                self.checkpoints.push(checkpoint);
+                let surplus = self.checkpoints.len().saturating_sub(KEPT_CHECKPOINTS);
+                return self.checkpoints.drain(..surplus).collect();
+            }
+            Change::CheckpointRejected { round } => {
+                return self
+                    .checkpoints
+                    .extract_if(.., |kept| kept.round == round)
+                    .collect();
+            }
+            Change::Trained(model) => {
+                self.model = Some(model);
+                return std::mem::take(&mut self.checkpoints);
+            }
+            Change::PartDone {
+                stage,
+                part,
+                output,
+            } => {
+                self.parts.entry(stage).or_default().insert(part, output);
+            }
+            Change::Ended(ending) => {
+                self.ending = Some(ending);
+                if self.is_done() {
+                    self.parts.clear();
+                }
+            }
+        }
+        Vec::new()
+    }
+}

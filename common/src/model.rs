@@ -1,0 +1,20 @@
+//! What is stored beside a model's weights.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Blob, document::Document, settings::TrainSettings};
+
+/// All that it takes to use a trained classifier.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ModelCard {
+    /// A safetensors file under timm's names.
+    pub weights: Blob,
+    /// In the order of the logits.
+    pub classes: Vec<String>,
+    /// What it was trained with, which also decides its test views.
+    pub settings: TrainSettings,
+}
+
+impl Document for ModelCard {
+    const VERSION: u32 = 1;
+}

@@ -1,0 +1,120 @@
+//! The tasks that a coordinator gives its workers, and their reports. `worker.proto` describes
+//! each field.
+
+use std::{fmt, ops::Range};
+
+use crate::{
+    Blob, Digest, Name,
+    job::{Scores, Test},
+    settings::TrainSettings,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskId {
+    pub term: u64,
+    pub number: u64,
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.term, self.number)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Order {
+    Task(Box<Task>),
+    Release,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub id: TaskId,
+    pub job: Name,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    Train(TrainWork),
+    Predict { test: Test, images: Range<u64> },
+    Score { test: Test, predictions: Vec<Blob> },
+}
+
+/// Brings the worker's replica to the start of `round`, then acts on it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TrainWork {
+    pub origin: Option<Origin>,
+    pub updates: Vec<Update>,
+    pub round: u64,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub dataset: Digest,
+    pub settings: TrainSettings,
+    pub checkpoint: Option<Blob>,
+}
+
+/// The uploads that cover each lane of one round once.
+pub type Update = Vec<Upload>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Upload {
+    pub lanes: Range<u64>,
+    pub blob: Blob,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    CatchUp,
+    Compute(Compute),
+    SaveCheckpoint,
+    SaveModel,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Compute {
+    pub lanes: Range<u64>,
+    pub alone: bool,
+    pub digest: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub id: TaskId,
+    pub job: Name,
+    pub outcome: Result<Output, Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    CaughtUp,
+    Computed(Computed),
+    Written(Blob),
+    Model { card: Blob, weights_sha256: Digest },
+    Scores(Scores),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Computed {
+    pub uploads: Vec<Upload>,
+    pub loss: f64,
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    Store,
+    Worker,
+    Checkpoint,
+    Diverged,
+    Input,
+}

@@ -1,0 +1,187 @@
+//! Training settings from the wire: the one place that knows their defaults and limits.
+
+use fieldmark_imaging::Sampling;
+use fieldmark_proto as pb;
+
+use super::{Invalid, parse, unknown, within};
+use crate::settings::{Architecture, Boxes, Optimizer, Precision, Schedule, TrainSettings};
+
+pub fn sampling_to_wire(sampling: Sampling) -> i32 {
+    i32::from(match sampling {
+        Sampling::Uniform => pb::Sampling::Uniform,
+        Sampling::Ocs => pb::Sampling::Ocs,
+        Sampling::Zoom => pb::Sampling::Zoom,
+    })
+}
+
+fn sampling_from_wire(value: i32) -> Result<Sampling, Invalid> {
+    Ok(
+        match pb::Sampling::try_from(value).map_err(|_| unknown("Sampling", value))? {
+            pb::Sampling::Uniform => Sampling::Uniform,
+            pb::Sampling::Ocs => Sampling::Ocs,
+            pb::Sampling::Zoom | pb::Sampling::Unspecified => Sampling::Zoom,
+        },
+    )
+}
+
+/// Four lanes while each keeps the 8 images that batch norm needs, then lanes of about 32.
+fn default_lanes(batch: u32) -> u32 {
+    (batch / 8).clamp(1, 4).max(batch / 32)
+}
+
+impl TryFrom<pb::TrainSettings> for TrainSettings {
+    type Error = Invalid;
+
+    fn try_from(given: pb::TrainSettings) -> Result<Self, Invalid> {
+        let model = Architecture::from_wire(given.model)?.unwrap_or(Architecture::DEFAULT);
+        // AlexNet follows Krizhevsky et al. (2012); the ResNets a fine-tuning recipe.
+        let (optimizer, schedule, epochs, batch, smoothing) = match model {
+            Architecture::Alexnet => (Optimizer::Sgd, Schedule::Steps, 90, 128, 0.0),
+            _ => (Optimizer::Adamw, Schedule::OneCycle, 20, 32, 0.1),
+        };
+        let optimizer = Optimizer::from_wire(given.optimizer)?.unwrap_or(optimizer);
+        let (lr, decay) = match (optimizer, model) {
+            (Optimizer::Adamw, Architecture::Alexnet) => (1e-4, 0.05),
+            (Optimizer::Adamw, _) => (1e-3, 0.05),
+            (Optimizer::Sgd, Architecture::Alexnet) => (0.01, 5e-4),
+            (Optimizer::Sgd, _) => (0.1, 5e-4),
+        };
+        let batch = within("batch", given.batch.unwrap_or(batch), 1..=65_536)?;
+        let lanes = given.lanes.unwrap_or(default_lanes(batch));
+        let lr = given.lr.unwrap_or(lr);
+        if !(lr > 0.0 && lr.is_finite()) {
+            return Err(Invalid(format!("lr must be a number above 0, not {lr}")));
+        }
+        if let Some(steps) = given.sync_every.filter(|&steps| steps != 1) {
+            return Err(Invalid(format!(
+                "sync-every must be 1, not {steps}: workers exchange gradients at every step"
+            )));
+        }
+        let smoothing = given.label_smoothing.unwrap_or(smoothing);
+        Ok(Self {
+            model,
+            weights: given
+                .weights
+                .map(|digest| parse("weights", &digest))
+                .transpose()?,
+            sampling: sampling_from_wire(given.sampling)?,
+            boxes: Boxes::from_wire(given.boxes)?.unwrap_or(Boxes::Annotations),
+            size: within("size", given.size.unwrap_or(224), 16..=1024)?,
+            epochs: within("epochs", given.epochs.unwrap_or(epochs), 1..=10_000)?,
+            batch,
+            lanes: within(
+                "lanes (at most one an image of the batch)",
+                lanes,
+                1..=batch,
+            )?,
+            sync_every: 1,
+            optimizer,
+            lr,
+            schedule: Schedule::from_wire(given.schedule)?.unwrap_or(schedule),
+            weight_decay: within(
+                "weight-decay",
+                given.weight_decay.unwrap_or(decay),
+                0.0..=10.0,
+            )?,
+            label_smoothing: within("label-smoothing", smoothing, 0.0..=1.0)?,
+            seed: given.seed,
+            precision: Precision::from_wire(given.precision)?,
+        })
+    }
+}
+
+impl From<TrainSettings> for pb::TrainSettings {
+    fn from(settings: TrainSettings) -> Self {
+        Self {
+            model: settings.model.into(),
+            weights: settings.weights.map(|digest| digest.to_string()),
+            sampling: sampling_to_wire(settings.sampling),
+            boxes: settings.boxes.into(),
+            size: Some(settings.size),
+            epochs: Some(settings.epochs),
+            batch: Some(settings.batch),
+            lanes: Some(settings.lanes),
+            sync_every: Some(settings.sync_every),
+            optimizer: settings.optimizer.into(),
+            lr: Some(settings.lr),
+            schedule: settings.schedule.into(),
+            weight_decay: Some(settings.weight_decay),
+            label_smoothing: Some(settings.label_smoothing),
+            seed: settings.seed,
+            precision: settings.precision.map_or(0, Into::into),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_survive_the_wire() {
+        let given = pb::TrainSettings {
+            model: Architecture::Alexnet.into(),
+            ..Default::default()
+        };
+        let settings = TrainSettings::try_from(given).unwrap();
+        assert_eq!(
+            (settings.optimizer, settings.batch, settings.lr),
+            (Optimizer::Sgd, 128, 0.01)
+        );
+        let sent = pb::TrainSettings::from(settings.clone());
+        assert_eq!(TrainSettings::try_from(sent).unwrap(), settings);
+    }
+
+    #[test]
+    fn default_lanes_depend_on_the_batch_alone() {
+        assert_eq!(
+            [1, 8, 16, 32, 64, 256].map(default_lanes),
+            [1, 1, 2, 4, 4, 8]
+        );
+    }
+
+    #[test]
+    fn impossible_settings_are_refused_by_name() {
+        let none = pb::TrainSettings::default;
+        for (field, given) in [
+            (
+                "batch",
+                pb::TrainSettings {
+                    batch: Some(0),
+                    ..none()
+                },
+            ),
+            (
+                "lanes",
+                pb::TrainSettings {
+                    lanes: Some(33),
+                    ..none()
+                },
+            ),
+            (
+                "lr",
+                pb::TrainSettings {
+                    lr: Some(f64::NAN),
+                    ..none()
+                },
+            ),
+            (
+                "weights",
+                pb::TrainSettings {
+                    weights: Some("../x".into()),
+                    ..none()
+                },
+            ),
+            (
+                "Architecture",
+                pb::TrainSettings {
+                    model: 99,
+                    ..none()
+                },
+            ),
+        ] {
+            let refusal = TrainSettings::try_from(given).unwrap_err().to_string();
+            assert!(refusal.starts_with(field), "{refusal}");
+        }
+    }
+}
