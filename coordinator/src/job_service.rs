@@ -1,0 +1,166 @@
+//! The gRPC service for clients.
+
+use std::time::Duration;
+
+use fieldmark_common::{Name, Store, wire::parse};
+use fieldmark_proto as pb;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use crate::{gate::Gate, scheduler::Event, shell::Handle, submission};
+
+/// Even with the losses of 10,000 epochs each, a page stays under gRPC's usual 4 MiB.
+const PAGE: usize = 50;
+/// How often a watcher hears of progress. It hears of a log entry at once.
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct JobService {
+    pub store: Store,
+    pub gate: Gate,
+    pub shell: Handle,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl JobService {
+    async fn admitted<T>(&self, request: Request<T>) -> Result<T, Status> {
+        let (headers, _, message) = request.into_parts();
+        self.gate.admit(&headers).await?;
+        Ok(message)
+    }
+
+    async fn status(&self, job: Name) -> Result<pb::JobStatus, Status> {
+        self.shell
+            .read(move |scheduler| scheduler.status(&job))
+            .await
+    }
+
+    async fn status_after(&self, event: Event, job: Name) -> Result<Option<pb::JobStatus>, Status> {
+        self.shell.ask(event).await?;
+        self.status(job).await.map(Some)
+    }
+
+    async fn report(
+        mut self,
+        job: Name,
+        watcher: mpsc::Sender<Result<pb::WatchJobResponse, Status>>,
+    ) {
+        let mut last = None;
+        while !watcher.is_closed() {
+            let job = match self.status(job.clone()).await {
+                Ok(status) => Some(status),
+                Err(error) => return drop(watcher.send(Err(error)).await),
+            };
+            if job != last {
+                let _ = watcher
+                    .send(Ok(pb::WatchJobResponse { job: job.clone() }))
+                    .await;
+            }
+            if job.as_ref().is_some_and(pb::JobStatus::has_ended) {
+                return;
+            }
+            last = job;
+            let _ = tokio::time::timeout(WATCH_INTERVAL, self.shell.recorded.changed()).await;
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl pb::job_service_server::JobService for JobService {
+    async fn submit_job(
+        &self,
+        request: Request<pb::SubmitJobRequest>,
+    ) -> Reply<pb::SubmitJobResponse> {
+        let request = self.admitted(request).await?;
+        let options = submission::option_changes(request.options)?;
+        let (job, spec) =
+            submission::resolve(&self.store, &self.shell, &request.name, request.kind).await?;
+        let event = Event::Submit {
+            job: job.clone(),
+            spec: Box::new(spec),
+            options,
+        };
+        Ok(Response::new(pb::SubmitJobResponse {
+            job: self.status_after(event, job).await?,
+        }))
+    }
+
+    async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::GetJobResponse> {
+        let job = parse("name", &self.admitted(request).await?.name)?;
+        Ok(Response::new(pb::GetJobResponse {
+            job: Some(self.status(job).await?),
+        }))
+    }
+
+    async fn list_jobs(
+        &self,
+        request: Request<pb::ListJobsRequest>,
+    ) -> Reply<pb::ListJobsResponse> {
+        let token = self.admitted(request).await?.page_token;
+        let first: usize = if token.is_empty() {
+            0
+        } else {
+            parse("page_token", &token)?
+        };
+        let page = self.shell.read(move |scheduler| {
+            let all = scheduler.ledger().jobs_in_order();
+            let jobs = all
+                .iter()
+                .skip(first)
+                .take(PAGE)
+                .map(|(name, _)| scheduler.status(name));
+            let next = first.saturating_add(PAGE);
+            Ok(pb::ListJobsResponse {
+                jobs: jobs.collect::<Result<_, _>>()?,
+                next_page_token: if next < all.len() {
+                    next.to_string()
+                } else {
+                    String::new()
+                },
+            })
+        });
+        page.await.map(Response::new)
+    }
+
+    type WatchJobStream = ReceiverStream<Result<pb::WatchJobResponse, Status>>;
+
+    async fn watch_job(
+        &self,
+        request: Request<pb::WatchJobRequest>,
+    ) -> Reply<Self::WatchJobStream> {
+        let job: Name = parse("name", &self.admitted(request).await?.name)?;
+        self.shell.ask(Event::Watch(job.clone())).await?;
+        let (watcher, stream) = mpsc::channel(1);
+        tokio::spawn(self.clone().report(job, watcher));
+        Ok(Response::new(stream.into()))
+    }
+
+    async fn cancel_job(
+        &self,
+        request: Request<pb::CancelJobRequest>,
+    ) -> Reply<pb::CancelJobResponse> {
+        let job: Name = parse("name", &self.admitted(request).await?.name)?;
+        let event = Event::Cancel(job.clone());
+        Ok(Response::new(pb::CancelJobResponse {
+            job: self.status_after(event, job).await?,
+        }))
+    }
+
+    async fn resume_job(
+        &self,
+        request: Request<pb::ResumeJobRequest>,
+    ) -> Reply<pb::ResumeJobResponse> {
+        let request = self.admitted(request).await?;
+        let job: Name = parse("name", &request.name)?;
+        let options = submission::option_changes(request.options)?;
+        let event = Event::Resume {
+            job: job.clone(),
+            options,
+        };
+        Ok(Response::new(pb::ResumeJobResponse {
+            job: self.status_after(event, job).await?,
+        }))
+    }
+}

@@ -1,0 +1,242 @@
+//! The coordinator's decisions, as a pure state machine.
+//!
+//! It never reads a clock, opens a socket or awaits: it takes an [`Event`] and the time, and returns
+//! [`Effect`]s, which the shell performs in order. So no worker hears of a decision that the log
+//! has not recorded.
+//!
+//! A job is a sequence of stages, which [`plan`] lays out. Recovery lives in the two kinds of stage,
+//! [`training`] and [`mapping`], and in [`active`], so a new kind of job needs none of its own.
+
+mod active;
+mod cluster;
+mod history;
+mod mapping;
+mod plan;
+mod refusal;
+mod round;
+mod status;
+#[cfg(test)]
+mod tests;
+mod training;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fieldmark_common::{
+    Name,
+    client::LEASE,
+    job::{Ending, Job, JobSpec, RunOptions},
+    ledger::{Change, Ledger, Record},
+    settings::Precision,
+    store::Key,
+    task::{Order, Report},
+};
+use fieldmark_proto as pb;
+
+use self::{active::Active, cluster::Cluster};
+pub use self::{refusal::Refusal, status::recorded_status};
+
+/// Time since the coordinator started.
+pub type Timestamp = Duration;
+
+/// One connection of a worker. A worker that reconnects is a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkerId(pub u64);
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Joined {
+        worker: WorkerId,
+        fastest: Precision,
+    },
+    Heard(WorkerId),
+    Reported(WorkerId, Report),
+    Left(WorkerId),
+    Submit {
+        job: Name,
+        spec: Box<JobSpec>,
+        options: OptionChanges,
+    },
+    Resume {
+        job: Name,
+        options: OptionChanges,
+    },
+    /// Somebody follows the job, which is what makes an embedded cluster run it.
+    Watch(Name),
+    Cancel(Name),
+    /// Checkpoint every job and deal no more work.
+    Stop,
+    Tick,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Record(Record),
+    Send(WorkerId, Order),
+    /// Close the stream of a worker whose lease has expired.
+    Dismiss(WorkerId),
+    Delete(Key),
+    DeleteUnder(Key),
+}
+
+/// The [`RunOptions`] that a request sets.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OptionChanges {
+    pub min_workers: Option<u32>,
+    pub checkpoint_seconds: Option<u32>,
+}
+
+impl OptionChanges {
+    fn over(self, old: RunOptions) -> RunOptions {
+        RunOptions {
+            min_workers: self.min_workers.unwrap_or(old.min_workers),
+            checkpoint_seconds: self.checkpoint_seconds.unwrap_or(old.checkpoint_seconds),
+        }
+    }
+}
+
+pub struct Scheduler {
+    cluster: Cluster,
+    /// The jobs being run, by their order of acceptance. Free workers go to the oldest.
+    active: BTreeMap<u64, Active>,
+}
+
+impl Scheduler {
+    /// Starts from a ledger whose last term is ours.
+    ///
+    /// A standalone coordinator takes up every unfinished job. An embedded one runs only those that
+    /// it is asked about, so that one command does not first finish what another left.
+    pub fn new(ledger: Ledger) -> Self {
+        let term = ledger
+            .term
+            .as_ref()
+            .expect("a coordinator records its term first");
+        let unfinished = ledger.jobs.iter().filter(|(_, job)| job.ending.is_none());
+        let adopted = unfinished.filter(|_| !term.embedded);
+        let active = adopted
+            .map(|(name, job)| (job.order, Active::new(name.clone())))
+            .collect();
+        Self {
+            cluster: Cluster::new(term.number, ledger),
+            active,
+        }
+    }
+
+    pub fn step(&mut self, now: Timestamp, event: Event) -> Result<Vec<Effect>, Refusal> {
+        self.cluster.now = now;
+        match event {
+            Event::Joined { worker, fastest } => self.cluster.join(worker, fastest),
+            Event::Heard(worker) => {
+                self.cluster.renew(worker);
+                return Ok(Vec::new());
+            }
+            Event::Reported(worker, report) => self.reported(worker, report),
+            Event::Left(worker) => self.lose(worker),
+            Event::Submit { job, spec, options } => self.submit(job, spec, options)?,
+            Event::Resume { job, options } => self.resume(&job, options)?,
+            Event::Watch(job) => self.activate(&job)?,
+            Event::Cancel(job) => self.cancel(&job)?,
+            Event::Stop => self.cluster.stopping = true,
+            Event::Tick => {
+                for worker in self.cluster.silent_for(LEASE) {
+                    self.cluster.effects.push(Effect::Dismiss(worker));
+                    self.lose(worker);
+                }
+            }
+        }
+        self.active
+            .retain(|_, active| active.advance(&mut self.cluster));
+        Ok(std::mem::take(&mut self.cluster.effects))
+    }
+
+    /// Whether, after [`Event::Stop`], all that can be saved has been.
+    pub fn has_stopped(&self) -> bool {
+        self.cluster.stopping && !self.active.values().any(Active::has_unsaved_work)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.cluster.ledger
+    }
+
+    pub fn status(&self, name: &Name) -> Result<pb::JobStatus, Refusal> {
+        let job = self.job(name)?;
+        let mut status = recorded_status(self.ledger(), name, job);
+        if let Some(active) = self.active.get(&job.order) {
+            active.describe(&self.cluster, &mut status);
+        }
+        Ok(status)
+    }
+
+    fn job(&self, name: &Name) -> Result<&Job, Refusal> {
+        self.ledger()
+            .jobs
+            .get(name)
+            .ok_or_else(|| Refusal::UnknownJob(name.clone()))
+    }
+
+    fn submit(
+        &mut self,
+        job: Name,
+        spec: Box<JobSpec>,
+        options: OptionChanges,
+    ) -> Result<(), Refusal> {
+        match self.ledger().jobs.get(&job) {
+            Some(known) => Refusal::unless_same(&job, known, &spec)?,
+            None => {
+                let options = options.over(RunOptions::default());
+                self.cluster.record(Record::Accepted {
+                    job: job.clone(),
+                    spec,
+                    options,
+                });
+            }
+        }
+        self.resume(&job, options)
+    }
+
+    fn resume(&mut self, name: &Name, options: OptionChanges) -> Result<(), Refusal> {
+        let job = self.job(name)?;
+        let options = options.over(job.options);
+        if !job.is_done() && (job.ending.is_some() || options != job.options) {
+            self.cluster.turn(name).record(Change::Resumed(options));
+        }
+        self.activate(name)
+    }
+
+    fn activate(&mut self, name: &Name) -> Result<(), Refusal> {
+        let job = self.job(name)?;
+        if job.ending.is_none() {
+            self.active
+                .entry(job.order)
+                .or_insert_with(|| Active::new(name.clone()));
+        }
+        Ok(())
+    }
+
+    fn cancel(&mut self, name: &Name) -> Result<(), Refusal> {
+        let job = self.job(name)?;
+        if job.ending.is_none() {
+            self.cluster.turn(name).end(Ending::Cancelled);
+        }
+        Ok(())
+    }
+
+    fn reported(&mut self, worker: WorkerId, report: Report) {
+        self.cluster.renew(worker);
+        let Some(job) = self.cluster.ledger.jobs.get(&report.job) else {
+            return;
+        };
+        match self.active.get_mut(&job.order) {
+            Some(active) => active.reported(&mut self.cluster, worker, report),
+            // The task outlived its job, and may have written after the job's sweep.
+            None => self.cluster.turn(&report.job).sweep(),
+        }
+    }
+
+    fn lose(&mut self, worker: WorkerId) {
+        if let Some(order) = self.cluster.leave(worker)
+            && let Some(active) = self.active.get_mut(&order)
+        {
+            active.lose(&mut self.cluster, worker);
+        }
+    }
+}

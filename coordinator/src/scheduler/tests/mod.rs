@@ -1,0 +1,324 @@
+mod world;
+
+use std::time::Duration;
+
+use fieldmark_common::{
+    job::JobSpec,
+    task::{Failure, FailureKind, Report},
+};
+use fieldmark_proto::JobState;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
+
+use self::world::{World, job, spec};
+use super::{Event, OptionChanges, WorkerId};
+
+const FIRST: WorkerId = WorkerId(1);
+const SECOND: WorkerId = WorkerId(2);
+
+fn at_step(step: u64) -> impl Fn(&World) -> bool {
+    move |world| world.status().step >= step
+}
+
+fn fail_next_task(world: &mut World, worker: WorkerId, kind: FailureKind) {
+    let report = world.work(worker).unwrap();
+    let outcome = Err(Failure {
+        kind,
+        message: "it broke".into(),
+    });
+    world.tell(Event::Reported(worker, Report { outcome, ..report }));
+}
+
+#[test]
+fn any_number_of_workers_gives_the_same_weights_and_at_most_one_a_lane_trains() {
+    for workers in 1..=6 {
+        assert_eq!(
+            World::new(workers as usize, workers).finish().workers,
+            workers.min(4)
+        );
+    }
+}
+
+#[test]
+fn a_worker_alone_moves_no_gradient_through_the_store() {
+    let mut world = World::new(1, 1);
+    world.finish();
+    assert_eq!(world.uploads, 0);
+}
+
+#[test]
+fn a_job_waits_for_its_workers_and_says_so() {
+    let mut world = World::new(2, 3);
+    assert_eq!(world.status().state(), JobState::Queued);
+    assert_eq!(
+        world.status().waiting_for(),
+        "3 free workers, of which it has 2"
+    );
+    world.add_worker();
+    assert_eq!(world.finish().workers, 3);
+}
+
+#[test]
+fn a_newcomer_joins_a_running_job() {
+    let mut world = World::new(1, 1);
+    world.run_until(at_step(3));
+    world.add_worker();
+    assert_eq!(world.finish().workers, 2);
+}
+
+#[test]
+fn a_lost_worker_costs_only_its_lanes_of_the_current_round() {
+    let mut world = World::new(2, 2);
+    world.run_until(at_step(10));
+    world.kill(SECOND);
+    assert_eq!((world.status().step, world.status().workers), (10, 1));
+    world.finish();
+}
+
+#[test]
+fn late_result_from_expired_lease_is_refused() {
+    let mut world = World::new(2, 2);
+    let late = world.work(SECOND).unwrap();
+    world.now += Duration::from_secs(6);
+    world.tell(Event::Heard(FIRST));
+    world.tell(Event::Tick);
+    assert!(!world.workers.contains_key(&SECOND));
+    world.tell(Event::Reported(SECOND, late));
+    let own = world.work(FIRST).unwrap();
+    world.tell(Event::Reported(FIRST, own));
+    assert_eq!(world.status().step, 0);
+    world.finish();
+}
+
+#[test]
+fn old_gradients_and_checkpoints_are_deleted_as_the_job_runs() {
+    let mut world = World::new(2, 2);
+    world.run_until(at_step(20));
+    let count = |word| {
+        world
+            .objects
+            .keys()
+            .filter(|key| key.contains(word))
+            .count()
+    };
+    assert_eq!(count("checkpoint"), 2);
+    assert!(count("exchange") <= 4, "{:?}", world.objects);
+}
+
+#[test]
+fn a_damaged_checkpoint_falls_back_to_the_one_before() {
+    let mut world = World::new(1, 1);
+    world.run_until(|world| world.ledger.jobs[&job()].checkpoints.len() == 2);
+    let [older, newer] = world.ledger.jobs[&job()]
+        .checkpoints
+        .clone()
+        .try_into()
+        .unwrap();
+    world.objects.remove(&newer.blob.key);
+    world.restart(false);
+    world.add_worker();
+    world.run_until(|world| world.status().step < newer.round);
+    assert_eq!(world.status().step, older.round);
+    world.finish();
+}
+
+#[test]
+fn a_replica_with_other_weights_is_made_to_reload() {
+    let mut world = World::new(2, 2);
+    world.run_until(|world| world.workers[&FIRST].orders.len() == 2);
+    world
+        .workers
+        .get_mut(&SECOND)
+        .unwrap()
+        .replica
+        .as_mut()
+        .unwrap()
+        .weights += 1;
+    world.finish();
+}
+
+#[test]
+fn divergence_fails_the_job_and_keeps_only_proven_checkpoints() {
+    let mut world = World::new(1, 1);
+    world.run_until(|world| world.status().checkpoint_step.is_some());
+    let good = world.status().checkpoint_step;
+    // The next checkpoint is written, and then the loss on its weights is NaN.
+    world.run_until(|world| world.workers[&FIRST].orders.len() == 2);
+    let written = world.work(FIRST).unwrap();
+    world.tell(Event::Reported(FIRST, written));
+    fail_next_task(&mut world, FIRST, FailureKind::Diverged);
+    let status = world.status();
+    assert_eq!(
+        (status.state(), status.checkpoint_step),
+        (JobState::Failed, good)
+    );
+    assert!(status.error().contains("lower --lr"), "{status:?}");
+}
+
+#[test]
+fn a_task_that_kills_its_workers_fails_the_job_and_spares_the_rest() {
+    let mut world = World::new(0, 1);
+    for _ in 0..4 {
+        world.add_worker();
+        world.pass(Duration::from_secs(1));
+        world.kill(*world.workers.keys().next().unwrap());
+    }
+    assert_eq!(world.status().state(), JobState::Failed);
+    world.add_worker();
+    world.tell(Event::Resume {
+        job: job(),
+        options: OptionChanges::default(),
+    });
+    world.finish();
+}
+
+#[test]
+fn losing_a_whole_fleet_at_once_does_not_fail_the_job() {
+    let mut world = World::new(8, 8);
+    (1..=8).for_each(|worker| world.kill(WorkerId(worker)));
+    assert_eq!(world.status().waiting_for(), "a free worker");
+    world.add_worker();
+    world.finish();
+}
+
+#[test]
+fn a_store_that_does_not_answer_is_waited_for() {
+    let mut world = World::new(1, 1);
+    for _ in 0..10 {
+        fail_next_task(&mut world, FIRST, FailureKind::Store);
+        assert_eq!(world.status().waiting_for(), "the store: it broke");
+        world.pass(Duration::from_secs(1));
+    }
+    world.finish();
+}
+
+#[test]
+fn a_failed_checkpoint_does_not_cost_the_only_replica() {
+    let mut world = World::new(1, 1);
+    world.run_until(|world| world.workers[&FIRST].orders.len() == 2);
+    let step = world.status().step;
+    fail_next_task(&mut world, FIRST, FailureKind::Store);
+    assert!(step > 0 && world.status().step == step);
+    world.finish();
+}
+
+#[test]
+fn stopping_checkpoints_and_an_embedded_successor_waits_to_be_asked() {
+    let mut world = World::new(2, 2);
+    world.run_until(at_step(4));
+    world.tell(Event::Stop);
+    world.run_until(|world| world.scheduler.has_stopped());
+    world.restart(true);
+    world.add_worker();
+    assert_eq!(
+        (world.status().state(), world.status().step),
+        (JobState::Queued, 5)
+    );
+    world.tell(Event::Watch(job()));
+    world.finish();
+}
+
+#[test]
+fn a_cancelled_job_frees_its_workers_and_the_same_submission_resumes_it() {
+    let mut world = World::new(2, 2);
+    world.run_until(at_step(10));
+    world.tell(Event::Cancel(job()));
+    assert_eq!(
+        (world.status().state(), world.status().workers),
+        (JobState::Cancelled, 0)
+    );
+    let (spec, options) = (Box::new(JobSpec::Train(spec())), OptionChanges::default());
+    world.tell(Event::Submit {
+        job: job(),
+        spec,
+        options,
+    });
+    assert!(world.status().step > 0);
+    world.finish();
+}
+
+#[test]
+fn the_same_name_with_other_settings_is_refused_with_the_differences() {
+    let mut other = spec();
+    (other.settings.epochs, other.settings.seed) = (4, 9);
+    let submit = Event::Submit {
+        job: job(),
+        spec: Box::new(JobSpec::Train(other)),
+        options: OptionChanges::default(),
+    };
+    let refusal = World::new(0, 1)
+        .scheduler
+        .step(Duration::ZERO, submit)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        refusal.contains("--epochs was 3, now 4; --seed was 0, now 9"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn seeded_storms_of_failures_end_with_the_calm_weights() {
+    for seed in 0..2000 {
+        let outcome = std::panic::catch_unwind(|| storm(&mut StdRng::seed_from_u64(seed)));
+        assert!(outcome.is_ok(), "seed {seed}");
+    }
+}
+
+/// Workers come, go and fail, reports arrive late and twice, and the coordinator restarts.
+fn storm(random: &mut StdRng) {
+    let mut world = World::new(random.random_range(1..4), 1);
+    let mut in_flight = Vec::new();
+    for _ in 0..random.random_range(0..600) {
+        let worker = world.workers.keys().copied().choose(random);
+        match (random.random_range(0..200), worker) {
+            (0..5, _) | (_, None) => world.add_worker(),
+            (5..9, Some(worker)) => world.kill(worker),
+            (9, _) => {
+                world.restart(false);
+                in_flight.clear();
+            }
+            (10, _) => {
+                world.tell(Event::Cancel(job()));
+                world.tell(Event::Resume {
+                    job: job(),
+                    options: OptionChanges::default(),
+                });
+            }
+            (11..14, Some(worker)) => {
+                let outcome = Err(Failure {
+                    kind: FailureKind::Store,
+                    message: String::new(),
+                });
+                in_flight.extend(
+                    world
+                        .work(worker)
+                        .map(|report| (worker, Report { outcome, ..report })),
+                );
+            }
+            (14..30, _) => world.pass(Duration::from_millis(400)),
+            (30..120, Some(worker)) => {
+                in_flight.extend(world.work(worker).map(|report| (worker, report)))
+            }
+            (draw, _) if !in_flight.is_empty() => {
+                let index = random.random_range(0..in_flight.len());
+                let (worker, report) = if draw < 130 {
+                    in_flight[index].clone()
+                } else {
+                    in_flight.remove(index)
+                };
+                world.tell(Event::Reported(worker, report));
+            }
+            _ => {}
+        }
+    }
+    in_flight
+        .into_iter()
+        .for_each(|(worker, report)| world.tell(Event::Reported(worker, report)));
+    // Bad luck can use up a task's attempts.
+    world.tell(Event::Resume {
+        job: job(),
+        options: OptionChanges::default(),
+    });
+    world.add_worker();
+    world.finish();
+}

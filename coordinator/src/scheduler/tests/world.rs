@@ -1,0 +1,352 @@
+//! A scheduler among make-believe workers and a make-believe store.
+//!
+//! A replica is one number, and each round mixes into it what its lanes made of it. So the final
+//! number is right only if every lane of every round was computed once, on the right weights.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
+    time::Duration,
+};
+
+use fieldmark_common::{
+    Blob, Digest, Name,
+    job::{JobSpec, Scores, TrainSpec},
+    layout,
+    ledger::{Ledger, Record, Term},
+    settings::Precision,
+    store::Key,
+    task::{
+        Action, Computed, Failure, FailureKind, Order, Output, Report, Task, TrainWork, Upload,
+        Work,
+    },
+};
+use fieldmark_proto as pb;
+
+use crate::scheduler::{Effect, Event, OptionChanges, Scheduler, WorkerId};
+
+fn mix(values: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    values.hash(&mut hasher);
+    hasher.finish()
+}
+
+pub fn job() -> Name {
+    "job".parse().unwrap()
+}
+
+/// 21 steps of 4 lanes, each seventh a short one, then a test of 3 parts.
+pub fn spec() -> TrainSpec {
+    let settings = pb::TrainSettings {
+        epochs: Some(3),
+        ..Default::default()
+    };
+    TrainSpec {
+        dataset: Digest::of(b""),
+        train_images: 201,
+        test_images: 300,
+        settings: settings.try_into().unwrap(),
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Replica {
+    pub round: u64,
+    pub weights: u64,
+}
+
+impl Replica {
+    fn gradient(&self, lanes: Range<u64>) -> u64 {
+        lanes
+            .map(|lane| mix((self.weights, lane)))
+            .fold(0, u64::wrapping_add)
+    }
+
+    fn apply(&mut self, gradient: u64) {
+        *self = Self {
+            round: self.round + 1,
+            weights: mix((self.weights, gradient)),
+        };
+    }
+}
+
+fn digest(weights: u64) -> Digest {
+    Digest::of(&weights.to_le_bytes())
+}
+
+/// What one machine gets with no scheduler at all.
+pub fn expected_weights() -> String {
+    let (mut replica, batches) = (Replica::default(), spec().batches());
+    for step in 0..batches.steps() {
+        replica.apply(replica.gradient(0..batches.lanes_in(step)));
+    }
+    digest(replica.weights).to_string()
+}
+
+#[derive(Default)]
+pub struct Worker {
+    pub orders: VecDeque<Order>,
+    pub replica: Option<Replica>,
+}
+
+pub struct World {
+    pub scheduler: Scheduler,
+    /// What the recorded effects add up to.
+    pub ledger: Ledger,
+    /// Each object's value is its blob's checksum; here is the round of those that have one.
+    pub objects: BTreeMap<String, u64>,
+    pub workers: BTreeMap<WorkerId, Worker>,
+    pub uploads: usize,
+    pub now: Duration,
+    workers_seen: u64,
+}
+
+impl World {
+    pub fn new(workers: usize, min_workers: u32) -> Self {
+        let mut ledger = Ledger::default();
+        let scheduler = Self::take_over(&mut ledger, false);
+        let mut world = Self {
+            scheduler,
+            ledger,
+            objects: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            uploads: 0,
+            now: Duration::ZERO,
+            workers_seen: 0,
+        };
+        (0..workers).for_each(|_| world.add_worker());
+        let options = OptionChanges {
+            min_workers: Some(min_workers),
+            checkpoint_seconds: Some(2),
+        };
+        world.tell(Event::Submit {
+            job: job(),
+            spec: Box::new(JobSpec::Train(spec())),
+            options,
+        });
+        world
+    }
+
+    fn take_over(ledger: &mut Ledger, embedded: bool) -> Scheduler {
+        let number = ledger.term.as_ref().map_or(1, |term| term.number + 1);
+        ledger.apply(Record::Term(Term {
+            number,
+            address: String::new(),
+            certificate: String::new(),
+            embedded,
+        }));
+        Scheduler::new(ledger.clone())
+    }
+
+    /// Kills the coordinator and every worker, and starts another coordinator.
+    pub fn restart(&mut self, embedded: bool) {
+        self.scheduler = Self::take_over(&mut self.ledger, embedded);
+        self.workers.clear();
+        self.objects
+            .retain(|key, _| !key.starts_with(layout::EXCHANGE));
+    }
+
+    pub fn status(&self) -> pb::JobStatus {
+        self.scheduler.status(&job()).unwrap()
+    }
+
+    pub fn tell(&mut self, event: Event) {
+        for effect in self.scheduler.step(self.now, event).unwrap() {
+            match effect {
+                Effect::Record(record) => drop(self.ledger.apply(record)),
+                Effect::Send(worker, order) => self
+                    .workers
+                    .get_mut(&worker)
+                    .unwrap()
+                    .orders
+                    .push_back(order),
+                Effect::Dismiss(worker) => drop(self.workers.remove(&worker)),
+                Effect::Delete(key) => drop(self.objects.remove(key.as_ref())),
+                Effect::DeleteUnder(key) => self
+                    .objects
+                    .retain(|other, _| !other.starts_with(key.as_ref())),
+            }
+        }
+        assert_eq!(
+            &self.ledger,
+            self.scheduler.ledger(),
+            "a decision went unrecorded"
+        );
+    }
+
+    pub fn add_worker(&mut self) {
+        self.workers_seen += 1;
+        let worker = WorkerId(self.workers_seen);
+        self.workers.insert(worker, Worker::default());
+        self.tell(Event::Joined {
+            worker,
+            fastest: Precision::Bf16,
+        });
+    }
+
+    pub fn kill(&mut self, worker: WorkerId) {
+        self.workers.remove(&worker);
+        self.tell(Event::Left(worker));
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        self.now += time;
+        Vec::from_iter(self.workers.keys().copied())
+            .into_iter()
+            .for_each(|worker| self.tell(Event::Heard(worker)));
+        self.tell(Event::Tick);
+    }
+
+    /// Lets every worker do one task at a time until `reached` holds or the job ends.
+    pub fn run_until(&mut self, reached: impl Fn(&Self) -> bool) {
+        for _ in 0..1000 {
+            self.pass(Duration::from_millis(300));
+            for worker in Vec::from_iter(self.workers.keys().copied()) {
+                if reached(self) || self.status().has_ended() {
+                    return;
+                }
+                if let Some(report) = self.work(worker) {
+                    self.tell(Event::Reported(worker, report));
+                }
+            }
+        }
+        panic!("the job is stuck: {:?}", self.status());
+    }
+
+    /// Runs the job to its end, which must be the calm one and leave only the model behind.
+    pub fn finish(&mut self) -> pb::JobStatus {
+        self.run_until(|_| false);
+        let status = self.status();
+        assert_eq!(status.state(), pb::JobState::Done, "{status:?}");
+        let training = status.training.as_ref().unwrap();
+        assert_eq!(training.weights_sha256(), expected_weights());
+        assert_eq!((training.images, status.scores.unwrap().images), (603, 300));
+        assert!(
+            self.objects.keys().all(|key| key.ends_with("model.json")),
+            "{:?}",
+            self.objects
+        );
+        status
+    }
+
+    /// Does a worker's next task.
+    pub fn work(&mut self, worker: WorkerId) -> Option<Report> {
+        let task = loop {
+            let holder = self.workers.get_mut(&worker)?;
+            match holder.orders.pop_front()? {
+                Order::Task(task) => break *task,
+                Order::Release => holder.replica = None,
+            }
+        };
+        let outcome = match task.work.clone() {
+            Work::Train(work) => self.train(worker, &task, work),
+            Work::Predict { images, .. } => Ok(Output::Written(self.write(
+                layout::predictions(&task.job, task.id),
+                images.count() as u64,
+                0,
+            ))),
+            Work::Score { predictions, .. } => {
+                let images = predictions
+                    .iter()
+                    .map(|blob| self.read(blob, FailureKind::Input).map(|_| blob.checksum));
+                images.sum::<Result<_, _>>().map(|images| {
+                    Output::Scores(Scores::from(pb::Scores {
+                        images,
+                        ..Default::default()
+                    }))
+                })
+            }
+        };
+        Some(Report {
+            id: task.id,
+            job: task.job,
+            outcome,
+        })
+    }
+
+    fn write(&mut self, key: Key, value: u64, round: u64) -> Blob {
+        assert!(
+            self.objects.insert(key.to_string(), round).is_none(),
+            "{key} was written twice"
+        );
+        Blob {
+            key: key.into(),
+            checksum: value,
+        }
+    }
+
+    fn read(&self, blob: &Blob, kind: FailureKind) -> Result<u64, Failure> {
+        self.objects.get(&blob.key).copied().ok_or(Failure {
+            kind,
+            message: format!("{} is gone", blob.key),
+        })
+    }
+
+    fn train(&mut self, worker: WorkerId, task: &Task, work: TrainWork) -> Result<Output, Failure> {
+        let held = self.workers.get_mut(&worker).unwrap().replica.take();
+        let mut replica = match work.origin.map(|origin| origin.checkpoint) {
+            Some(Some(blob)) => Replica {
+                round: self.read(&blob, FailureKind::Checkpoint)?,
+                weights: blob.checksum,
+            },
+            Some(None) => Replica::default(),
+            None => held.ok_or(Failure {
+                kind: FailureKind::Worker,
+                message: "no replica".into(),
+            })?,
+        };
+        for update in work.updates {
+            for upload in &update {
+                assert_eq!(self.read(&upload.blob, FailureKind::Worker)?, replica.round);
+            }
+            replica.apply(
+                update
+                    .iter()
+                    .map(|upload| upload.blob.checksum)
+                    .fold(0, u64::wrapping_add),
+            );
+        }
+        assert_eq!(replica.round, work.round);
+        let Replica { round, weights } = replica;
+        let output = match work.action {
+            Action::CatchUp => Output::CaughtUp,
+            Action::SaveCheckpoint => Output::Written(self.write(
+                layout::checkpoint(&task.job, task.id, round),
+                weights,
+                round,
+            )),
+            Action::SaveModel => {
+                let card = self.write(layout::model_card(&task.job, task.id), weights, round);
+                Output::Model {
+                    card,
+                    weights_sha256: digest(weights),
+                }
+            }
+            Action::Compute(compute) => {
+                let (gradient, mut uploads) = (replica.gradient(compute.lanes.clone()), Vec::new());
+                if compute.alone {
+                    replica.apply(gradient);
+                } else {
+                    self.uploads += 1;
+                    let blob = self.write(
+                        layout::upload(&task.job, task.id, round, compute.lanes.start),
+                        gradient,
+                        round,
+                    );
+                    uploads.push(Upload {
+                        lanes: compute.lanes,
+                        blob,
+                    });
+                }
+                Output::Computed(Computed {
+                    uploads,
+                    loss: 1.0,
+                    digest: compute.digest.then(|| digest(weights)),
+                })
+            }
+        };
+        self.workers.get_mut(&worker).unwrap().replica = Some(replica);
+        Ok(output)
+    }
+}

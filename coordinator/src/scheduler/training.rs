@@ -1,0 +1,500 @@
+//! The training stage: replicas that move in step, round by round.
+//!
+//! Each round's lanes are dealt to the members. Their uploads become the round's update, which goes
+//! out with the next round's tasks. Rounds are not logged; checkpoints are.
+//!
+//! - A lost member's lanes go to the others, who hold the same state.
+//! - A newcomer loads a checkpoint and replays the updates since, while the others carry on.
+//! - When the last member is lost, the stage goes back to the newest checkpoint.
+//!
+//! The history always reaches back to every member's position. That is why members are admitted
+//! only between rounds: a round that one worker does alone leaves no update behind.
+
+use std::{collections::BTreeMap, ops::Range, time::Duration};
+
+use fieldmark_common::{
+    Blob,
+    batches::{Batches, deal},
+    job::{Checkpoint, Job, Progress, TrainSpec, TrainedModel},
+    ledger::Change,
+    task::{Action, Compute, Computed, FailureKind, Origin, Output, TaskId, TrainWork, Work},
+};
+use fieldmark_proto as pb;
+
+use super::{
+    Effect, Timestamp, WorkerId,
+    active::Stage,
+    cluster::Turn,
+    history::{self, History},
+    round::{Round, Share},
+    status,
+};
+
+/// A newcomer loads in the background, and replays what it missed meanwhile. After that the round
+/// waits for it, so that a slow one cannot make the history grow without end.
+const BACKGROUND_CATCH_UPS: u8 = 2;
+
+struct Member {
+    /// What it starts from, until its first task is sent.
+    origin: Option<Origin>,
+    /// The round of the checkpoint that it started from.
+    loaded: u64,
+    /// The round that its replica will be at once it has done the tasks sent to it.
+    position: u64,
+    catch_ups_left: u8,
+    /// Whether it is dealt lanes.
+    ready: bool,
+}
+
+struct Lease {
+    worker: WorkerId,
+    /// The first update that the task reads, if it reads any.
+    reads_from: Option<u64>,
+    action: Action,
+}
+
+/// A checkpoint that is published once it is written and its round has proved the weights good.
+struct Pending {
+    round: u64,
+    progress: Progress,
+    blob: Option<Blob>,
+}
+
+pub struct Training {
+    origin: Origin,
+    batches: Batches,
+    members: BTreeMap<WorkerId, Member>,
+    leases: BTreeMap<TaskId, Lease>,
+    history: History,
+    round: Option<Round>,
+    pending: Option<Pending>,
+    /// When the last checkpoint was asked for, or training last started.
+    saved_at: Timestamp,
+    progress: Progress,
+    /// Up to when `progress.seconds` counts.
+    timed_until: Timestamp,
+    halted: bool,
+}
+
+fn saved_round(job: &Job) -> u64 {
+    job.checkpoints
+        .last()
+        .map_or(0, |checkpoint| checkpoint.round)
+}
+
+impl Training {
+    pub fn new(turn: &Turn, spec: &TrainSpec) -> Self {
+        let (job, now) = (turn.job(), turn.cluster.now);
+        let mut settings = spec.settings.clone();
+        settings.precision = job.precision;
+        Self {
+            origin: Origin {
+                dataset: spec.dataset,
+                settings,
+                checkpoint: None,
+            },
+            batches: spec.batches(),
+            members: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            history: History::starting_at(saved_round(job)),
+            round: None,
+            pending: None,
+            saved_at: now,
+            progress: job
+                .checkpoints
+                .last()
+                .map(|saved| saved.progress.clone())
+                .unwrap_or_default(),
+            timed_until: now,
+            halted: false,
+        }
+    }
+
+    /// Admits newcomers, and starts the next round or saves the model.
+    fn open_round(&mut self, turn: &mut Turn) {
+        let (round, saved) = (self.history.round(), saved_round(turn.job()));
+        if self.members.is_empty() {
+            (self.saved_at, self.timed_until) = (turn.cluster.now, turn.cluster.now);
+        }
+        if round == self.batches.steps() {
+            if !self
+                .leases
+                .values()
+                .any(|lease| lease.action == Action::SaveModel)
+            {
+                let worker = self.ready_members()[0];
+                self.assign(turn, worker, Action::SaveModel);
+            }
+            return;
+        }
+        if turn.cluster.stopping && (self.pending.is_some() || round <= saved + 1) {
+            self.halted = self.pending.is_none();
+            return;
+        }
+        self.admit(turn);
+        if self.members.is_empty() {
+            return;
+        }
+        // Free workers that found the checkpoint too old need a new one, and all updates after it.
+        let invites = self.has_room() && turn.cluster.free_workers() > 0;
+        let interval = Duration::from_secs(turn.job().options.checkpoint_seconds.into());
+        let due = invites || turn.cluster.stopping || turn.cluster.now >= self.saved_at + interval;
+        let saves = due && self.pending.is_none() && round > saved;
+        if saves {
+            let writer = self.ready_members()[0];
+            self.assign(turn, writer, Action::SaveCheckpoint);
+            self.pending = Some(Pending {
+                round,
+                progress: self.progress.clone(),
+                blob: None,
+            });
+            self.saved_at = turn.cluster.now;
+        }
+        let positions = self.members.values().map(|member| member.position);
+        let reads = self.leases.values().filter_map(|lease| lease.reads_from);
+        let invited = self
+            .pending
+            .as_ref()
+            .map(|pending| pending.round)
+            .filter(|_| invites);
+        self.history.trim(
+            turn,
+            positions.chain(reads).chain(invited).min().unwrap_or(round),
+        );
+
+        let alone = self.members.len() == 1 && !invites;
+        self.round = Some(Round::new(
+            self.batches.lanes_in(round),
+            alone,
+            saves && !alone,
+        ));
+    }
+
+    fn has_room(&self) -> bool {
+        (self.members.len() as u64) < self.batches.lanes_in(0)
+    }
+
+    fn admit(&mut self, turn: &mut Turn) {
+        let saved = saved_round(turn.job());
+        while self.has_room()
+            && self.history.reaches(saved)
+            && let Some(worker) = turn.take_worker()
+        {
+            let checkpoint = turn
+                .job()
+                .checkpoints
+                .last()
+                .map(|newest| newest.blob.clone());
+            let member = Member {
+                origin: Some(Origin {
+                    checkpoint,
+                    ..self.origin.clone()
+                }),
+                loaded: saved,
+                position: saved,
+                catch_ups_left: BACKGROUND_CATCH_UPS,
+                ready: saved == self.history.round(),
+            };
+            self.members.insert(worker, member);
+        }
+    }
+
+    /// The members to deal to, least busy first. With none ready, waiting gains nothing.
+    fn ready_members(&mut self) -> Vec<WorkerId> {
+        if !self.members.values().any(|member| member.ready) {
+            self.members
+                .values_mut()
+                .for_each(|member| member.ready = true);
+        }
+        let ready = self.members.iter().filter(|(_, member)| member.ready);
+        let mut ready = Vec::from_iter(ready.map(|(&worker, _)| worker));
+        let computing = self
+            .leases
+            .values()
+            .filter(|lease| matches!(lease.action, Action::Compute(_)));
+        let busy = Vec::from_iter(computing.map(|lease| lease.worker));
+        ready.sort_by_key(|worker| busy.iter().filter(|&other| other == worker).count());
+        ready
+    }
+
+    fn deal_lanes(&mut self, turn: &mut Turn) {
+        let Some(round) = &mut self.round else { return };
+        let (alone, digest) = (round.alone, round.compares);
+        for lanes in std::mem::take(&mut round.undealt) {
+            let workers = self.ready_members();
+            let shares = (workers.len() as u64).min(lanes.end - lanes.start);
+            self.progress.workers = self.progress.workers.max(shares as u32);
+            for (worker, lanes) in workers.into_iter().zip(deal(lanes, shares)) {
+                self.assign(
+                    turn,
+                    worker,
+                    Action::Compute(Compute {
+                        lanes,
+                        alone,
+                        digest,
+                    }),
+                );
+            }
+        }
+    }
+
+    fn catch_up_newcomers(&mut self, turn: &mut Turn) {
+        let is_idle = |worker| !self.leases.values().any(|lease| lease.worker == worker);
+        let behind = self
+            .members
+            .iter()
+            .filter(|&(&worker, member)| !member.ready && is_idle(worker));
+        for worker in Vec::from_iter(behind.map(|(&worker, _)| worker)) {
+            self.assign(turn, worker, Action::CatchUp);
+        }
+    }
+
+    fn assign(&mut self, turn: &mut Turn, worker: WorkerId, action: Action) {
+        let member = self
+            .members
+            .get_mut(&worker)
+            .expect("only members get tasks");
+        let (position, round) = (member.position, self.history.round());
+        let applies_own = matches!(action, Action::Compute(Compute { alone: true, .. }));
+        member.position = round + u64::from(applies_own);
+        let work = TrainWork {
+            origin: member.origin.take(),
+            updates: self.history.since(position),
+            round,
+            action: action.clone(),
+        };
+        let reads_from = (position < round).then_some(position);
+        let task = turn.assign(worker, Work::Train(work));
+        self.leases.insert(
+            task,
+            Lease {
+                worker,
+                reads_from,
+                action,
+            },
+        );
+    }
+
+    fn collect(
+        &mut self,
+        turn: &mut Turn,
+        worker: WorkerId,
+        lanes: Range<u64>,
+        computed: Computed,
+    ) {
+        let round = self
+            .round
+            .as_mut()
+            .expect("lanes are leased only in an open round");
+        round.collect(Share {
+            worker,
+            lanes,
+            computed,
+        });
+        if !round.is_complete() {
+            return;
+        }
+        let dissent = round.reject_dissenters();
+        if let Some(round) = self.round.take_if(|_| dissent.is_empty()) {
+            self.close_round(turn, round);
+        }
+        for share in dissent {
+            history::delete(turn, &share.computed.uploads);
+            self.evict(turn, share.worker);
+        }
+    }
+
+    fn close_round(&mut self, turn: &mut Turn, round: Round) {
+        let (number, now) = (self.history.round(), turn.cluster.now);
+        let epoch = self.batches.epoch(number) as usize;
+        self.progress.epochs.resize(epoch + 1, Default::default());
+        self.progress.epochs[epoch].images += self.batches.images_in(number);
+        self.progress.epochs[epoch].loss += round.loss();
+        self.progress.seconds += now.saturating_sub(self.timed_until).as_secs_f64();
+        self.timed_until = now;
+        if round.alone {
+            self.history.restart(turn, number + 1);
+        } else {
+            self.history.push(round.into_update());
+        }
+    }
+
+    fn publish_checkpoint(&mut self, turn: &mut Turn) {
+        let proven =
+            |pending: &mut Pending| pending.blob.is_some() && pending.round < self.history.round();
+        if let Some(Pending {
+            round,
+            progress,
+            blob: Some(blob),
+        }) = self.pending.take_if(proven)
+        {
+            turn.record(Change::Checkpointed(Checkpoint {
+                round,
+                blob,
+                progress,
+            }));
+        }
+    }
+
+    fn evict(&mut self, turn: &mut Turn, worker: WorkerId) {
+        if self.members.contains_key(&worker) {
+            self.lose(turn, worker);
+            turn.release(worker);
+        }
+    }
+
+    /// With no replica left, goes back to the newest checkpoint.
+    fn rewind(&mut self, turn: &mut Turn) {
+        self.history.restart(turn, saved_round(turn.job()));
+        if let Some(round) = self.round.take() {
+            history::delete(turn, &round.into_update());
+        }
+        if let Some(unproven) = self.pending.take().and_then(|pending| pending.blob) {
+            turn.cluster.effects.push(Effect::Delete(unproven.key()));
+        }
+        let saved = turn
+            .job()
+            .checkpoints
+            .last()
+            .map(|saved| saved.progress.epochs.clone());
+        self.progress.epochs = saved.unwrap_or_default();
+    }
+}
+
+impl Stage for Training {
+    fn advance(&mut self, turn: &mut Turn) {
+        if self.round.is_none() {
+            self.open_round(turn);
+        }
+        self.deal_lanes(turn);
+        self.catch_up_newcomers(turn);
+    }
+
+    fn is_leased(&self, worker: WorkerId, task: TaskId) -> bool {
+        self.leases
+            .get(&task)
+            .is_some_and(|lease| lease.worker == worker)
+    }
+
+    fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> bool {
+        let lease = &self.leases[&task];
+        let worker = lease.worker;
+        match (lease.action.clone(), output) {
+            (Action::CatchUp, Output::CaughtUp) => {
+                let member = self
+                    .members
+                    .get_mut(&worker)
+                    .expect("only members hold leases");
+                member.catch_ups_left -= 1;
+                member.ready |=
+                    member.catch_ups_left == 0 || member.position == self.history.round();
+            }
+            (Action::Compute(Compute { lanes, .. }), Output::Computed(computed))
+                if self
+                    .round
+                    .as_ref()
+                    .is_some_and(|round| round.fits(&lanes, &computed)) =>
+            {
+                self.leases.remove(&task);
+                self.collect(turn, worker, lanes, computed);
+            }
+            (Action::SaveCheckpoint, Output::Written(blob)) => {
+                self.pending
+                    .as_mut()
+                    .expect("a checkpoint's task has one pending")
+                    .blob = Some(blob);
+            }
+            (
+                Action::SaveModel,
+                Output::Model {
+                    card,
+                    weights_sha256,
+                },
+            ) => {
+                let progress = self.progress.clone();
+                turn.record(Change::Trained(TrainedModel {
+                    card,
+                    weights_sha256,
+                    progress,
+                }));
+                self.pending = None;
+            }
+            _ => return false,
+        }
+        self.leases.remove(&task);
+        self.publish_checkpoint(turn);
+        true
+    }
+
+    fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) {
+        let Lease {
+            worker,
+            reads_from,
+            ref action,
+        } = self.leases[&task];
+        // Only the upload can have failed, and this may be the only replica.
+        let only_saves =
+            matches!(action, Action::SaveCheckpoint | Action::SaveModel) && reads_from.is_none();
+        if only_saves && kind == FailureKind::Store {
+            self.pending.take_if(|_| *action == Action::SaveCheckpoint);
+            self.leases.remove(&task);
+            return;
+        }
+        let round = self.members[&worker].loaded;
+        if kind == FailureKind::Checkpoint
+            && turn
+                .job()
+                .checkpoints
+                .iter()
+                .any(|kept| kept.round == round)
+        {
+            turn.record(Change::CheckpointRejected { round });
+        }
+        self.evict(turn, worker);
+    }
+
+    fn lose(&mut self, turn: &mut Turn, worker: WorkerId) -> bool {
+        self.members.remove(&worker);
+        let lost = Vec::from_iter(
+            self.leases
+                .extract_if(.., |_, lease| lease.worker == worker),
+        );
+        for (_, lease) in &lost {
+            match (&lease.action, &mut self.round) {
+                (Action::Compute(compute), Some(round)) => {
+                    round.undealt.push(compute.lanes.clone())
+                }
+                (Action::SaveCheckpoint, _) => self.pending = None,
+                _ => {}
+            }
+        }
+        if self.members.is_empty() {
+            self.rewind(turn);
+        }
+        !lost.is_empty()
+    }
+
+    fn is_over(&self, job: &Job) -> bool {
+        job.model.is_some()
+    }
+
+    fn position(&self) -> u64 {
+        self.history.round()
+    }
+
+    fn workers(&self) -> u32 {
+        self.members.len() as u32
+    }
+
+    fn has_unsaved_work(&self) -> bool {
+        !self.members.is_empty() && !self.halted
+    }
+
+    fn describe(&self, status: &mut pb::JobStatus) {
+        status.step = self.position();
+        if let (Some(stage), Some(training)) = (&mut status.stage, &mut status.training) {
+            stage.done = self.position();
+            status::summarise(&self.progress, training);
+        }
+    }
+}

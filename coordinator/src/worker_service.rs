@@ -1,0 +1,86 @@
+//! The gRPC service for workers: one stream each, which is also its lease.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fieldmark_common::{settings::Precision, task::Report, wire::required};
+use fieldmark_proto as pb;
+use pb::work_request::Message;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{
+    gate::Gate,
+    scheduler::{Event, WorkerId},
+    shell::Handle,
+};
+
+pub struct WorkerService {
+    pub gate: Gate,
+    pub shell: Handle,
+    pub workers_seen: AtomicU64,
+}
+
+#[tonic::async_trait]
+impl pb::worker_service_server::WorkerService for WorkerService {
+    type WorkStream = UnboundedReceiverStream<Result<pb::WorkResponse, Status>>;
+
+    async fn work(
+        &self,
+        request: Request<Streaming<pb::WorkRequest>>,
+    ) -> Result<Response<Self::WorkStream>, Status> {
+        let (headers, _, mut messages) = request.into_parts();
+        self.gate.admit(&headers).await?;
+        let Some(Message::Hello(hello)) = messages.message().await?.and_then(|first| first.message)
+        else {
+            return Err(Status::invalid_argument(
+                "a worker's first message must be its hello",
+            ));
+        };
+        if hello.protocol != pb::PROTOCOL {
+            return Err(Status::failed_precondition(format!(
+                "this worker speaks protocol {} and the coordinator {}; run one version of \
+                 fieldmark on all machines",
+                hello.protocol,
+                pb::PROTOCOL
+            )));
+        }
+        let fastest = required("precision", Precision::from_wire(hello.precision)?)?;
+        let worker = WorkerId(self.workers_seen.fetch_add(1, Ordering::Relaxed) + 1);
+        tracing::info!(worker = worker.0, device = hello.device, "a worker joined");
+
+        let (outbox, orders) = mpsc::unbounded_channel();
+        self.shell.connect(worker, outbox);
+        self.shell.tell(Event::Joined { worker, fastest });
+        let shell = self.shell.clone();
+        tokio::spawn(async move {
+            let cause = listen(&shell, worker, messages).await.err();
+            tracing::info!(
+                worker = worker.0,
+                cause = cause.as_ref().map(Status::message),
+                "a worker left"
+            );
+            shell.tell(Event::Left(worker));
+        });
+        Ok(Response::new(orders.into()))
+    }
+}
+
+async fn listen(
+    shell: &Handle,
+    worker: WorkerId,
+    mut messages: Streaming<pb::WorkRequest>,
+) -> Result<(), Status> {
+    while let Some(request) = messages.message().await? {
+        let Some(Message::Report(report)) = request.message else {
+            shell.tell(Event::Heard(worker));
+            continue;
+        };
+        let report = Report::try_from(report)?;
+        if let Err(failure) = &report.outcome {
+            tracing::info!(worker = worker.0, job = %report.job, "a task failed: {}", failure.message);
+        }
+        shell.tell(Event::Reported(worker, report));
+    }
+    Ok(())
+}
