@@ -1,1 +1,84 @@
-//! fieldmark's worker: tasks, data loading and gradient exchange.
+//! fieldmark's worker: it finds the store's coordinator, and does the tasks that it is given.
+
+mod executor;
+mod fault;
+mod loader;
+mod network;
+mod order;
+mod predict;
+mod rate;
+mod score;
+mod session;
+mod shards;
+mod trainer;
+mod tree;
+
+use std::time::Duration;
+
+pub use fieldmark_cnn::Device;
+use fieldmark_common::{
+    Store,
+    client::Token,
+    log::{self, Log},
+};
+use tonic::Code;
+
+use crate::executor::Executor;
+pub use crate::network::check_network;
+
+/// How often to look for a coordinator while there is none.
+const RETRY: Duration = Duration::from_millis(250);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Device(#[from] fieldmark_cnn::Error),
+    #[error("cannot start the worker's threads: {0}")]
+    Threads(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Log(#[from] log::Error),
+    #[error("the coordinator refused this worker: {0}")]
+    Refused(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub device: Device,
+    pub threads: usize,
+}
+
+/// Works for whichever coordinator the store has, now and later, until the future is dropped.
+pub async fn run(
+    store: Store,
+    token: Token,
+    options: Options,
+) -> Result<std::convert::Infallible, Error> {
+    options.device.check()?;
+    let executor = Executor::start(store.clone(), options)?;
+    let mut log = Log::open(&store).await?;
+    let mut said = String::new();
+    loop {
+        // The log only moves forward, so a coordinator of an earlier term is never obeyed again.
+        let news = match (log.refresh().await, &log.ledger().term) {
+            (Err(log::Error::Store(error)), _) => error.to_string(),
+            (Err(error), _) => return Err(error.into()),
+            (Ok(()), None) => format!("waiting for a coordinator on the store {store}"),
+            (Ok(()), Some(term)) => {
+                let end = session::work(term, &token, options.device, &executor).await;
+                if end.code() == Code::FailedPrecondition {
+                    return Err(Error::Refused(end.message().into()));
+                }
+                format!(
+                    "waiting for a coordinator; the last, at {}: {}",
+                    term.address,
+                    end.message()
+                )
+            }
+        };
+        if news != said {
+            tracing::info!("{news}");
+            said = news;
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}

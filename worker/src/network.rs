@@ -1,0 +1,55 @@
+//! A job's settings, in the terms of the CNN crate.
+
+use fieldmark_cnn as cnn;
+use fieldmark_common::settings::{Architecture, Optimizer, Precision, TrainSettings};
+
+fn architecture(model: Architecture) -> cnn::Architecture {
+    match model {
+        Architecture::Alexnet => cnn::Architecture::AlexNet,
+        Architecture::Resnet18 => cnn::Architecture::ResNet18,
+        Architecture::Resnet34 => cnn::Architecture::ResNet34,
+        Architecture::Resnet50 => cnn::Architecture::ResNet50,
+    }
+}
+
+/// Checks, before a job is submitted, that its network takes its crops and its pretrained weights.
+pub fn check_network(settings: &TrainSettings, weights: Option<&[u8]>) -> Result<(), cnn::Error> {
+    let architecture = architecture(settings.model);
+    architecture.check_side(settings.size)?;
+    weights.map_or(Ok(()), |weights| {
+        cnn::check_pretrained(architecture, weights)
+    })
+}
+
+pub fn fastest_precision(device: cnn::Device) -> Precision {
+    match device.fastest_precision() {
+        cnn::Precision::F32 => Precision::F32,
+        cnn::Precision::Bf16 => Precision::Bf16,
+    }
+}
+
+pub fn network_spec(settings: &TrainSettings, classes: usize) -> cnn::NetworkSpec {
+    let precision = match settings.precision {
+        Some(Precision::Bf16) => cnn::Precision::Bf16,
+        Some(Precision::F32) | None => cnn::Precision::F32,
+    };
+    cnn::NetworkSpec {
+        architecture: architecture(settings.model),
+        classes,
+        side: settings.size,
+        precision,
+    }
+}
+
+pub fn train_spec(settings: &TrainSettings, classes: usize) -> cnn::TrainSpec {
+    cnn::TrainSpec {
+        network: network_spec(settings, classes),
+        optimizer: match settings.optimizer {
+            Optimizer::Adamw => cnn::Optimizer::AdamW,
+            Optimizer::Sgd => cnn::Optimizer::Sgd,
+        },
+        weight_decay: settings.weight_decay as f32,
+        label_smoothing: settings.label_smoothing as f32,
+        seed: settings.seed,
+    }
+}

@@ -1,0 +1,249 @@
+//! A worker's replica of a training job, and its part in the exchange of gradients.
+
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use fieldmark_cnn::{Gradient, Replica};
+use fieldmark_common::{
+    Blob, Digest,
+    dataset::Dataset,
+    document::Document,
+    layout,
+    model::ModelCard,
+    settings::TrainSettings,
+    store,
+    task::{Action, Compute, Computed, Origin, Output, Update, Upload},
+};
+use futures::future::{ready, try_join_all};
+
+use crate::{
+    executor::{Lease, Machine, Remainder},
+    fault::Fault,
+    loader::Loader,
+    network, rate, tree,
+};
+
+pub struct Trainer {
+    settings: TrainSettings,
+    loader: Loader,
+    replica: Replica,
+    /// The round that the replica is at the start of.
+    round: u64,
+    /// What we uploaded in this round, by key, so that we need not read it back.
+    uploaded: HashMap<String, Arc<Gradient>>,
+}
+
+/// Lends a gradient's bytes to the store without a copy.
+struct Wire(Arc<Gradient>);
+
+impl AsRef<[u8]> for Wire {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl Trainer {
+    pub fn load(machine: &Machine, origin: Origin) -> Result<Self, Fault> {
+        let Machine {
+            store,
+            device,
+            runtime,
+        } = machine;
+        let dataset = runtime.block_on(Dataset::load(store, &origin.dataset))?;
+        let spec = network::train_spec(&origin.settings, dataset.manifest.classes.len());
+        let replica = match (&origin.checkpoint, &origin.settings.weights) {
+            (Some(checkpoint), _) => {
+                let snapshot = runtime
+                    .block_on(checkpoint.read(store))
+                    .map_err(Fault::Checkpoint)?;
+                Replica::restore(&spec, *device, &snapshot)?
+            }
+            (None, weights) => {
+                let weights = weights
+                    .as_ref()
+                    .map(|weights| pretrained(machine, weights))
+                    .transpose()?;
+                Replica::new(&spec, *device, weights.as_deref())?
+            }
+        };
+        Ok(Self {
+            loader: Loader::new(dataset, origin.settings.clone()),
+            settings: origin.settings,
+            round: replica.steps(),
+            replica,
+            uploaded: HashMap::new(),
+        })
+    }
+
+    /// Applies `updates`, which must bring the replica to `round`.
+    pub fn catch_up(
+        &mut self,
+        machine: &Machine,
+        updates: &[Update],
+        round: u64,
+    ) -> Result<(), Fault> {
+        if self.round + updates.len() as u64 != round {
+            return Err(Fault::OutOfStep);
+        }
+        for update in updates {
+            let total = self.gather(machine, update)?;
+            self.apply(&total)?;
+        }
+        Ok(())
+    }
+
+    pub fn act(
+        &mut self,
+        machine: &Machine,
+        lease: &Lease,
+        action: Action,
+    ) -> Result<Remainder, Fault> {
+        let (store, Lease { job, task }) = (machine.store.clone(), lease.clone());
+        Ok(match action {
+            Action::CatchUp => Box::pin(ready(Ok(Output::CaughtUp))),
+            Action::Compute(compute) => {
+                let computed = self.compute(machine, lease, compute)?;
+                Box::pin(ready(Ok(Output::Computed(computed))))
+            }
+            Action::SaveCheckpoint => {
+                let snapshot = self.replica.snapshot();
+                let key = layout::checkpoint(&job, task, self.round);
+                Box::pin(
+                    async move { Ok(Output::Written(Blob::write(&store, key, snapshot).await?)) },
+                )
+            }
+            Action::SaveModel => {
+                let (weights, weights_sha256) = (self.replica.model(), self.digest());
+                let (classes, settings) = (self.loader.classes().to_vec(), self.settings.clone());
+                Box::pin(async move {
+                    let weights =
+                        Blob::write(&store, layout::model_weights(&job, task), weights).await?;
+                    let card = ModelCard {
+                        weights,
+                        classes,
+                        settings,
+                    }
+                    .encode();
+                    let card = Blob::write(&store, layout::model_card(&job, task), card).await?;
+                    Ok(Output::Model {
+                        card,
+                        weights_sha256,
+                    })
+                })
+            }
+        })
+    }
+
+    fn digest(&self) -> Digest {
+        Digest(self.replica.weights_sha256())
+    }
+
+    fn all_lanes(&self) -> Range<u64> {
+        0..self.loader.batches.lanes_in(self.round)
+    }
+
+    fn compute(
+        &mut self,
+        machine: &Machine,
+        lease: &Lease,
+        compute: Compute,
+    ) -> Result<Computed, Fault> {
+        self.loader
+            .prepare(machine, self.round, compute.lanes.clone());
+        let digest = compute.digest.then(|| self.digest());
+        if compute.alone {
+            let total = self.gradient(machine, self.all_lanes())?;
+            self.apply(&total)?;
+            return Ok(Computed {
+                uploads: Vec::new(),
+                loss: total.loss_sum(),
+                digest,
+            });
+        }
+        let (mut loss, mut uploads) = (0.0, Vec::new());
+        for lanes in tree::cover(self.all_lanes(), &compute.lanes) {
+            let gradient = Arc::new(self.gradient(machine, lanes.clone())?);
+            loss += gradient.loss_sum();
+            let key = layout::upload(&lease.job, lease.task, self.round, lanes.start);
+            self.uploaded.insert(key.to_string(), gradient.clone());
+            // One node goes up while the next is computed.
+            let store = machine.store.unsynced();
+            uploads.push(machine.runtime.spawn(async move {
+                let blob = Blob::write(&store, key, Bytes::from_owner(Wire(gradient))).await?;
+                Ok::<_, Fault>(Upload { lanes, blob })
+            }));
+        }
+        let uploads = machine.runtime.block_on(try_join_all(uploads))?;
+        Ok(Computed {
+            uploads: uploads.into_iter().collect::<Result<_, _>>()?,
+            loss,
+            digest,
+        })
+    }
+
+    /// Computes one node of the tree.
+    fn gradient(&mut self, machine: &Machine, node: Range<u64>) -> Result<Gradient, Fault> {
+        let mut of_lane = |node: &Range<u64>| {
+            if node.end - node.start > 1 {
+                return Ok(None);
+            }
+            let lane = self.loader.lane(machine, self.round, node.start)?;
+            let gradient = self.replica.gradient(&lane)?;
+            // `apply` checks the rest.
+            if !gradient.loss_sum().is_finite() {
+                return Err(Fault::Network(fieldmark_cnn::Error::NotFinite));
+            }
+            Ok(Some(gradient))
+        };
+        tree::sum(node, &mut of_lane, &Gradient::add)
+    }
+
+    /// Sums a round's uploads. Those of others are all fetched at once.
+    fn gather(&mut self, machine: &Machine, update: &Update) -> Result<Gradient, Fault> {
+        let mut own = HashMap::new();
+        let mut fetches = HashMap::new();
+        for Upload { lanes, blob } in update.iter().cloned() {
+            // A store that still shares our buffer, as one in memory does, is read like any other.
+            if let Some(gradient) = self.uploaded.remove(&blob.key).and_then(Arc::into_inner) {
+                own.insert(lanes, gradient);
+            } else {
+                let store = machine.store.clone();
+                fetches.insert(
+                    lanes,
+                    machine
+                        .runtime
+                        .spawn(async move { blob.read(&store).await }),
+                );
+            }
+        }
+        let mut uploaded = |node: &Range<u64>| {
+            let Some(fetch) = fetches.remove(node) else {
+                return Ok(own.remove(node));
+            };
+            let bytes = machine.runtime.block_on(fetch)?.map_err(Fault::Upload)?;
+            Ok(Some(self.replica.read_gradient(&bytes)?))
+        };
+        tree::sum(self.all_lanes(), &mut uploaded, &Gradient::add)
+    }
+
+    fn apply(&mut self, total: &Gradient) -> Result<(), Fault> {
+        let TrainSettings { schedule, lr, .. } = self.settings;
+        let rate = rate::learning_rate(schedule, lr, self.round, self.loader.batches.steps());
+        self.replica.apply(total, rate)?;
+        self.round += 1;
+        self.uploaded.clear();
+        Ok(())
+    }
+}
+
+fn pretrained(machine: &Machine, weights: &Digest) -> Result<Bytes, store::Error> {
+    let key = layout::pretrained(weights);
+    let bytes = machine.runtime.block_on(machine.store.get(&key))?;
+    if Digest::of(&bytes) != *weights {
+        return Err(store::Error::Damaged {
+            location: machine.store.to_string(),
+            key,
+        });
+    }
+    Ok(bytes)
+}
