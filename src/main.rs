@@ -1,1 +1,63 @@
-fn main() {}
+//! The `fieldmark` command.
+
+mod args;
+mod datasets;
+mod demo;
+mod follow;
+mod jobs;
+mod link;
+mod local;
+mod output;
+mod progress;
+mod servers;
+mod signal;
+mod train;
+mod weights;
+
+use std::io::IsTerminal;
+
+use clap::Parser;
+use fieldmark_common::Store;
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    args::{Cli, Command},
+    output::Answer,
+};
+
+#[tokio::main]
+async fn main() {
+    let cli = Cli::try_parse().unwrap_or_else(|error| output::exit_with_usage(&error));
+    let is_server = matches!(cli.command, Command::Coordinator(_) | Command::Worker(_));
+    let filter = if is_server {
+        "warn,fieldmark=info"
+    } else {
+        "warn"
+    };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| filter.into()))
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+    // Exits without waiting for a worker's thread, which may be in the middle of a void task.
+    output::exit_with(run(&cli.store, cli.command).await, cli.json)
+}
+
+async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
+    let store = &Store::open(store)?;
+    match command {
+        Command::Demo => demo::demo(store).await,
+        Command::Pack(args) => datasets::pack(store, args).await,
+        Command::Inspect(args) => datasets::inspect(store, args).await,
+        Command::Train(args) => train::train(store, *args).await,
+        Command::Evaluate(args) => train::evaluate(store, args).await,
+        Command::Jobs => jobs::list(store).await,
+        Command::Status { job } => jobs::status(store, job).await,
+        Command::Wait { job, local } => jobs::wait(store, job, local).await,
+        Command::Cancel { job } => jobs::cancel(store, job).await,
+        Command::Resume { job, run } => jobs::resume(store, job, run).await,
+        Command::Coordinator(args) => servers::coordinator(store, args).await,
+        Command::Worker(args) => servers::worker(store, args).await,
+    }
+}

@@ -1,0 +1,87 @@
+//! `coordinator` and `worker`.
+
+use anyhow::Result;
+use fieldmark_common::{
+    Store,
+    client::{self, HEARTBEAT, Token},
+    log::Log,
+};
+use fieldmark_coordinator::{Coordinator, Options};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::{CoordinatorArgs, WorkerArgs},
+    local::LocalWorkers,
+    output::Answer,
+    signal::stop_requested,
+};
+
+fn stopped() -> Answer {
+    Answer::new(json!({ "state": "stopped" }), String::new())
+}
+
+pub async fn coordinator(store: &Store, args: CoordinatorArgs) -> Result<Answer> {
+    let options = Options {
+        listen: args.listen,
+        advertise: args.advertise,
+        embedded: false,
+    };
+    let coordinator = claim_when_vacant(store, &options).await?;
+    let (stop, requested) = (CancellationToken::new(), stop_requested());
+    let term = coordinator.term();
+    tracing::info!(
+        "coordinating {store} at {}, in term {}",
+        term.address,
+        term.number
+    );
+    let insist = async {
+        requested.await;
+        tracing::info!("writing checkpoints; interrupt again to stop at once");
+        stop.cancel();
+        stop_requested().await;
+    };
+    tokio::select! {
+        served = coordinator.serve(stop.clone()) => served?,
+        () = insist => {}
+    }
+    Ok(stopped())
+}
+
+/// Stands by while another standalone coordinator answers. An embedded one gives way at once.
+async fn claim_when_vacant(store: &Store, options: &Options) -> Result<Coordinator> {
+    let mut log = Log::open(store).await?;
+    let mut standing_by = false;
+    loop {
+        if let Some(term) = log.ledger().term.as_ref().filter(|term| !term.embedded)
+            && client::connect(term).await.is_ok()
+        {
+            if !std::mem::replace(&mut standing_by, true) {
+                tracing::info!(
+                    "standing by, since the coordinator at {} is alive",
+                    term.address
+                );
+            }
+            tokio::time::sleep(HEARTBEAT).await;
+        } else {
+            match Coordinator::claim(store, log.clone(), options).await {
+                Err(error) if error.is_fenced() => {}
+                claimed => return Ok(claimed?),
+            }
+        }
+        log.refresh().await?;
+    }
+}
+
+pub async fn worker(store: &Store, args: WorkerArgs) -> Result<Answer> {
+    let requested = stop_requested();
+    let token = Token::register(store).await?;
+    let mut worker = LocalWorkers::start(store, &token, args, |_| 1);
+    let result = tokio::select! {
+        error = worker.failure() => Err(error),
+        () = requested => Ok(stopped()),
+    };
+    drop(worker);
+    token.retire(store).await;
+    result
+}
