@@ -40,3 +40,29 @@ pub fn cross_entropy(logits: &[f32], labels: &[u32], smoothing: f32) -> Loss {
     }
     loss
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loss_and_gradient_match_pytorch() {
+        let loss = cross_entropy(&[1.0, 2.0, 0.5, -1.0, 0.0, 3.0], &[1, 0], 0.1);
+        assert!((loss.sum - 4.446_919_35).abs() < 1e-7);
+        assert_eq!(loss.correct, 1);
+        let expected = [
+            0.197_890_6,
+            -0.304_801_6,
+            0.106_911,
+            -0.916_185_5,
+            0.013_279_3,
+            0.902_906_2,
+        ];
+        assert!(
+            loss.gradient
+                .iter()
+                .zip(expected)
+                .all(|(a, b)| (a - b).abs() < 1e-6)
+        );
+    }
+}

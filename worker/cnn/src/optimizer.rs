@@ -167,3 +167,93 @@ fn power(mut base: f64, mut exponent: u64) -> f64 {
     }
     result
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::Precision;
+    use crate::network::{Builder, Filters, Layer};
+
+    fn network(precision: Precision) -> Network {
+        let mut net = Builder::new(3, precision);
+        let conv = net.normed("conv", "norm", Filters::new(37, 3, 1), 1.0);
+        net.push(Layer::Conv(conv));
+        net.head("head", 1001)
+    }
+
+    /// A lane of two samples, whose norm saw four values with mean 1 and biased variance 3.
+    fn lane(network: &Network, isa: Isa, sums: &[f32]) -> Gradient {
+        let mut lane = Gradient::unfilled(network, isa, &Pool::default(), 2);
+        let norm = network.convolutions().next().unwrap().norm.as_ref();
+        lane.set_statistics(norm.unwrap(), &[1.0; 37], &[3.0; 37], 4);
+        lane.set_values(0..network.parameters, sums);
+        lane
+    }
+
+    /// The expected values are `torch.optim`'s in f64, with rate 0.1 and decay 0.05 or none.
+    #[test]
+    fn steps_match_pytorch() {
+        let adamw = [
+            [0.3975, 0.4],
+            [0.451_462_85, 0.455_950_35],
+            [0.460_222_9, 0.466_967_72],
+        ];
+        let sgd = [
+            [0.4725, 0.475],
+            [0.545_387_5, 0.5525],
+            [0.558_259_3, 0.572_25],
+        ];
+        let (network, isa) = (network(Precision::F32), Isa::available()[0]);
+        for (optimizer, expected) in [(Optimizer::AdamW, adamw), (Optimizer::Sgd, sgd)] {
+            let mut state = OptimizerState::new(optimizer, 0.05, network.parameters);
+            let mut weights = Weights::zeros(&network);
+            weights.parameters.fill(0.5);
+            for (step, mean) in [0.25, -1.0, 0.5].into_iter().enumerate() {
+                let total = lane(&network, isa, &vec![2.0 * mean; network.parameters]);
+                state.step(isa, &network, &mut weights, &total, 0.1);
+                for spec in &network.tensors {
+                    let moved = [0.1, 0.19, 0.271][step];
+                    let expected = match spec.role {
+                        Role::Weight(_) => expected[step][0],
+                        Role::PerChannel => expected[step][1],
+                        Role::Statistic if spec.name.ends_with("mean") => moved,
+                        Role::Statistic => 4.0 * moved,
+                    };
+                    let close = |value: &f32| (value - expected).abs() < 1e-6;
+                    assert!(weights.tensor(spec).iter().all(close), "{}", spec.name);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn sums_and_steps_are_the_same_on_every_instruction_set() {
+        let digest = |isa, optimizer, precision| {
+            let network = network(precision);
+            let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+            // Down to subnormal numbers.
+            let mut value = || rng.random_range(-1.0..1.0) * 0.5f32.powi(rng.random_range(0..127));
+            let mut draw = || Vec::from_iter((0..network.parameters).map(|_| value()));
+            let mut state = OptimizerState::new(optimizer, 0.05, network.parameters);
+            let mut weights = Weights::zeros(&network);
+            let mut sums = Vec::new();
+            for _ in 0..3 {
+                let mut total = lane(&network, isa, &draw());
+                total.add(&lane(&network, isa, &draw()));
+                state.step(isa, &network, &mut weights, &total, 0.01);
+                sums.extend_from_slice(total.as_bytes());
+            }
+            (weights.sha256(), sums)
+        };
+        for optimizer in [Optimizer::AdamW, Optimizer::Sgd] {
+            for precision in [Precision::F32, Precision::Bf16] {
+                let all = Isa::available()
+                    .into_iter()
+                    .map(|isa| digest(isa, optimizer, precision));
+                assert!(Vec::from_iter(all).windows(2).all(|two| two[0] == two[1]));
+            }
+        }
+    }
+}

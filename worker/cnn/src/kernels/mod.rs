@@ -5,12 +5,46 @@
 //! of threads.
 
 mod buffer;
+mod convolve;
+mod disjoint;
 mod element;
 mod geometry;
+mod norm;
+mod pack;
+mod plan;
+mod pooling;
 pub mod response;
 pub mod simd;
+#[cfg(test)]
+mod tests;
+mod tile;
+mod weight_gradient;
 
-pub use buffer::{Buffer, Pool};
+pub use buffer::{ALIGNMENT, Buffer, Pool};
+pub use convolve::Finish;
 pub use element::Element;
-pub use geometry::{Geometry, slide};
+pub use geometry::{Geometry, Shape, slide};
+pub use norm::{Affine, Mask, Moments};
+pub use pack::Packed;
+pub use pooling::Pooling;
 pub use simd::Isa;
+
+/// What the kernels run with. They are its methods.
+pub struct Cpu {
+    isa: Isa,
+    pub pool: Pool,
+    /// Apart from `pool`, since packed weights outlive activations.
+    packing_pool: Pool,
+    plans: plan::Plans,
+}
+
+impl Cpu {
+    pub fn new(isa: Isa) -> Self {
+        Self {
+            isa,
+            pool: Pool::default(),
+            packing_pool: Pool::default(),
+            plans: plan::Plans::default(),
+        }
+    }
+}

@@ -4,7 +4,12 @@
 //! form calls the CPU kernels through a backend extension. Activations are
 //! `[images, height, width, channels]` in both.
 
+mod extension;
+mod fused;
 pub mod reference;
+#[cfg(test)]
+mod tests;
+mod tuned;
 
 use burn::tensor::{DType, Tensor, TensorData};
 use rand::{Rng, SeedableRng};
@@ -45,9 +50,9 @@ pub enum Purpose {
     Inference,
 }
 
-pub fn engine(device: Device, _isa: Isa, _purpose: Purpose) -> Result<Box<dyn Engine>, Error> {
+pub fn engine(device: Device, isa: Isa, purpose: Purpose) -> Result<Box<dyn Engine>, Error> {
     Ok(match device {
-        Device::Cpu => Box::new(reference::Reference::new(burn::tensor::Device::flex())),
+        Device::Cpu => Box::new(tuned::Tuned::new(isa, purpose)),
         Device::Cuda(index) => Box::new(reference::Reference::new(open_gpu(index)?)),
     })
 }

@@ -1,6 +1,6 @@
 //! The layers in stock burn operations. GPUs run these, and tests hold the tuned layers to them.
 //!
-//! In mixed precision, convolutions and the values between layers are bf16 and the rest is f32.
+//! In mixed precision, values are rounded to bf16 at the same points as in the tuned layers.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -107,11 +107,18 @@ impl Pass<'_> {
         self.parameters[&place.start].clone()
     }
 
-    /// `[images, filters, height, width]` in the precision of `x`.
+    /// `[images, filters, height, width]`, from weights rounded to the precision of `x`.
     fn convolve(&self, conv: &Conv, x: Tensor<4>) -> Tensor<4> {
         let geometry = &conv.geometry;
-        let weight = self.parameter(&conv.weight).cast(x.dtype());
-        if geometry.kernel == geometry.input && geometry.padding == 0 && geometry.groups == 1 {
+        // Sums are rounded before a norm, but only after a bias.
+        let sums = if conv.norm.is_some() {
+            x.dtype()
+        } else {
+            DType::F32
+        };
+        let weight = self.parameter(&conv.weight).cast(x.dtype()).cast(sums);
+        let x = x.cast(sums);
+        if geometry.is_linear() {
             let (images, inputs) = (x.dims()[0], conv.weight.len() / geometry.filters);
             let weight = weight.reshape([inputs, geometry.filters]);
             let product = x.reshape([images, inputs]).matmul(weight);

@@ -90,6 +90,12 @@ pub trait Simd: Copy + Send + Sync {
         self.splat(0.0)
     }
 
+    /// Where each vector of a run of `len` values starts.
+    #[inline(always)]
+    fn vectors(self, len: usize) -> impl Iterator<Item = usize> + Clone {
+        (0..len.div_ceil(Self::LANES)).map(|vector| vector * Self::LANES)
+    }
+
     /// The values from `from[at]` on. Lanes past the end of the slice are zero.
     #[inline(always)]
     fn load<T: Element>(self, from: &[T], at: usize) -> Self::Vector {

@@ -1,0 +1,269 @@
+//! The tuned layers against the reference layers, on every instruction set that this processor has.
+
+use half::bf16;
+use rand::{Rng, RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::reference::Reference;
+use super::tuned::Tuned;
+use super::*;
+use crate::kernels::{Element, Pool};
+use crate::models::{self, residual_block};
+use crate::network::{Builder, Filters, Role};
+use crate::weights::Weights;
+use crate::{Architecture, NetworkSpec};
+
+struct Outcome {
+    loss: f32,
+    statistics: Vec<f32>,
+    gradient: Vec<f32>,
+    logits: Vec<f32>,
+}
+
+fn run(network: &Network, images: usize, engine: impl Fn(Purpose) -> Box<dyn Engine>) -> Outcome {
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    let mut weights = Weights::zeros(network);
+    weights.initialise(&network.tensors, 2);
+    // Norms that start at zero would hide the layers under them.
+    for spec in network
+        .tensors
+        .iter()
+        .filter(|spec| !matches!(spec.role, Role::Weight(_)))
+    {
+        (weights.tensor_mut(spec).iter_mut())
+            .for_each(|value| *value += rng.random_range(0.1..0.3));
+    }
+    let mut pixels = vec![0; images * network.image_bytes()];
+    rng.fill_bytes(&mut pixels);
+    let lane = Lane {
+        pixels: &pixels,
+        labels: &Vec::from_iter((0..images).map(|image| (image % network.classes) as u32)),
+        dropout_seeds: &Vec::from_iter(0..images as u64),
+    };
+
+    // Recycled memory may hold anything, so a value that no layer writes must show.
+    let (isa, pool) = (Isa::available()[0], Pool::default());
+    let mut blank = Gradient::unfilled(network, isa, &pool, 0);
+    blank.read(&vec![0xff; blank.as_bytes().len()]).unwrap();
+    drop(blank);
+    let blank = Gradient::unfilled(network, isa, &pool, images as u32);
+    let mut trainer = engine(Purpose::Training);
+    trainer.load(network, &weights.parameters);
+    let gradient = trainer.gradient(network, &lane, 0.1, blank).unwrap();
+    assert!(gradient.is_finite());
+
+    let folded = network.clone().without_norms();
+    let mut classifier = engine(Purpose::Inference);
+    classifier.load(&folded, &weights.fold_norms(network));
+    Outcome {
+        loss: gradient.loss_sum() as f32,
+        statistics: gradient.statistics().to_vec(),
+        gradient: match network.precision {
+            Precision::F32 => gradient.values().to_vec(),
+            Precision::Bf16 => gradient
+                .values::<bf16>()
+                .iter()
+                .map(|x| x.widen())
+                .collect(),
+        },
+        logits: classifier.logits(&folded, &pixels).unwrap(),
+    }
+}
+
+/// Holds each tensor's relative error to `tolerances`: one for f32, one for bf16.
+fn compare(build: impl Fn(Precision) -> Network, images: usize, tolerances: [f32; 2]) {
+    for (precision, tolerance) in [Precision::F32, Precision::Bf16]
+        .into_iter()
+        .zip(tolerances)
+    {
+        let network = build(precision);
+        let flex = burn::tensor::Device::flex;
+        let expected = run(&network, images, |_| Box::new(Reference::new(flex())));
+        for isa in Isa::available() {
+            let found = run(&network, images, |purpose| {
+                Box::new(Tuned::new(isa, purpose))
+            });
+            let mut errors = vec![
+                ("the loss", relative_error(&[found.loss], &[expected.loss])),
+                (
+                    "the logits",
+                    relative_error(&found.logits, &expected.logits),
+                ),
+            ];
+            errors.extend(network.tensors.iter().map(|spec| {
+                let [found, expected] = [&found, &expected].map(|outcome| match spec.role {
+                    Role::Statistic => &outcome.statistics[spec.place.clone()],
+                    _ => &outcome.gradient[spec.place.clone()],
+                });
+                (&spec.name[..], relative_error(found, expected))
+            }));
+            let (name, error) = errors
+                .into_iter()
+                .max_by(|a, b| a.1.total_cmp(&b.1))
+                .unwrap();
+            println!(
+                "{} in {precision:?}: at worst {error:.1e}, in {name}",
+                isa.name()
+            );
+            assert!(error <= tolerance, "{name} is off by {error}");
+        }
+    }
+}
+
+fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    let error: f32 = found
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| (a - b).powi(2))
+        .sum();
+    let size: f32 = expected.iter().map(|value| value * value).sum();
+    (error / size.max(1e-8)).sqrt().abs()
+}
+
+const ONE_LAYER: [f32; 2] = [1e-4, 0.03];
+
+/// A stem, then `body`, then a linear layer that gives each pixel its own gradient.
+fn around(
+    side: usize,
+    stem: Filters,
+    body: impl Fn(&mut Builder),
+) -> impl Fn(Precision) -> Network {
+    move |precision| {
+        let mut net = Builder::new(side, precision);
+        let stem = net.biased("stem", stem);
+        net.push(Layer::Conv(Conv {
+            relu: false,
+            ..stem
+        }));
+        body(&mut net);
+        let linear = net.linear("linear", 21, 1.0);
+        net.push(Layer::Conv(Conv {
+            relu: false,
+            ..linear
+        }));
+        net.head("head", 5)
+    }
+}
+
+#[test]
+fn stems_match() {
+    for (side, stem) in [
+        (19, Filters::new(64, 7, 2)),
+        (27, Filters::new(7, 11, 4)),
+        (6, Filters::new(9, 2, 1)),
+    ] {
+        compare(around(side, stem, |_| {}), 3, ONE_LAYER);
+    }
+}
+
+#[test]
+fn convolutions_with_a_bias_match() {
+    let grouped = Filters {
+        groups: 2,
+        ..Filters::new(38, 5, 1)
+    };
+    for filters in [Filters::new(67, 3, 1), Filters::new(5, 3, 2), grouped] {
+        let body = |net: &mut Builder| {
+            let conv = net.biased("conv", filters);
+            net.push(Layer::Conv(conv));
+        };
+        compare(around(9, Filters::new(22, 3, 1), body), 3, ONE_LAYER);
+    }
+}
+
+#[test]
+fn residual_blocks_match() {
+    for path in [
+        &[Filters::new(19, 3, 1), Filters::new(19, 3, 1)][..],
+        &[Filters::new(70, 3, 2), Filters::new(70, 3, 1)],
+        &[
+            Filters::new(7, 1, 1),
+            Filters::new(7, 3, 2),
+            Filters::new(33, 1, 1),
+        ],
+    ] {
+        let body = |net: &mut Builder| {
+            // A norm and a ReLU with no residual, as the block's input.
+            let conv = net.normed("conv", "norm", Filters::new(19, 3, 1), 1.0);
+            net.push(Layer::Conv(conv));
+            residual_block(net, "block", path);
+        };
+        compare(around(9, Filters::new(6, 3, 1), body), 5, ONE_LAYER);
+    }
+}
+
+#[test]
+fn max_pooling_matches() {
+    for (side, channels, padding) in [(9, 19, 0), (8, 5, 0), (9, 64, 1), (8, 33, 1)] {
+        let body = |net: &mut Builder| net.push(Layer::MaxPool { padding });
+        compare(
+            around(side, Filters::new(channels, 3, 1), body),
+            2,
+            ONE_LAYER,
+        );
+    }
+}
+
+#[test]
+fn response_norm_matches() {
+    for channels in [3, 37, 96] {
+        let build = |precision| {
+            let body = |net: &mut Builder| {
+                // Large enough for the neighbours to outweigh the constant.
+                let conv = net.normed("conv", "norm", Filters::new(channels, 3, 1), 100.0);
+                net.push(Layer::Conv(Conv {
+                    relu: false,
+                    ..conv
+                }));
+                net.push(Layer::ResponseNorm);
+                let conv = net.normed("after", "rescale", Filters::new(8, 1, 1), 1.0);
+                net.push(Layer::Conv(Conv {
+                    relu: false,
+                    ..conv
+                }));
+            };
+            around(5, Filters::new(6, 3, 1), body)(precision)
+        };
+        compare(build, 3, ONE_LAYER);
+    }
+}
+
+#[test]
+fn dropout_and_the_average_match() {
+    let body = |net: &mut Builder| {
+        [Layer::Dropout, Layer::Average]
+            .into_iter()
+            .for_each(|layer| net.push(layer))
+    };
+    compare(around(5, Filters::new(21, 3, 1), body), 3, ONE_LAYER);
+}
+
+fn whole(architecture: Architecture, side: u32) -> impl Fn(Precision) -> Network {
+    move |precision| {
+        let spec = NetworkSpec {
+            architecture,
+            classes: 7,
+            side,
+            precision,
+        };
+        models::build(&spec).unwrap()
+    }
+}
+
+// In a deep network rounding tips some ReLUs the other way, and each of those is a whole error.
+
+#[test]
+fn resnet18_matches() {
+    compare(whole(Architecture::ResNet18, 65), 3, [0.02, 0.4]);
+}
+
+#[test]
+fn resnet50_matches() {
+    compare(whole(Architecture::ResNet50, 65), 3, [0.03, 0.6]);
+}
+
+#[test]
+fn alexnet_matches() {
+    compare(whole(Architecture::AlexNet, 99), 3, [0.02, 0.15]);
+}
