@@ -22,7 +22,7 @@ struct HubModel {
 }
 
 impl Document for HubModel {
-    const VERSION: u32 = 1;
+    const FORMAT: u32 = 1;
 }
 
 /// Makes sure that the store has the weights that `--weights` names, and returns their digest.

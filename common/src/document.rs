@@ -1,34 +1,57 @@
 //! Versioned JSON objects in the store.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use crate::store::Key;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "{key} has format version {found}, but this fieldmark reads version {known}; upgrade \
+        "{key} is in format {found}, and this fieldmark reads up to format {known}; upgrade \
          fieldmark"
     )]
-    Version { key: Key, found: u32, known: u32 },
+    NewerFormat { key: Key, found: u32, known: u32 },
     #[error("{key} in the store is damaged: {cause}")]
-    Damaged { key: Key, cause: serde_json::Error },
+    Malformed { key: Key, cause: String },
+}
+
+impl Error {
+    pub(crate) fn malformed(key: &Key, cause: impl ToString) -> Self {
+        Self::Malformed {
+            key: key.clone(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+pub(crate) fn check_format(key: &Key, found: u32, known: u32) -> Result<(), Error> {
+    if found > known {
+        return Err(Error::NewerFormat {
+            key: key.clone(),
+            found,
+            known,
+        });
+    }
+    Ok(())
 }
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
-    version: u32,
+    format: u32,
     body: T,
 }
 
-/// Stored as `{"version": VERSION, "body": ...}`.
+/// Stored as `{"format": FORMAT, "body": ...}`.
 pub trait Document: Serialize + DeserializeOwned {
-    const VERSION: u32;
+    const FORMAT: u32;
 
     fn encode(&self) -> Bytes {
         let envelope = Envelope {
-            version: Self::VERSION,
+            format: Self::FORMAT,
             body: self,
         };
         serde_json::to_vec(&envelope)
@@ -37,21 +60,12 @@ pub trait Document: Serialize + DeserializeOwned {
     }
 
     fn decode(key: &Key, bytes: &[u8]) -> Result<Self, Error> {
-        let damaged = |cause| Error::Damaged {
-            key: key.clone(),
-            cause,
-        };
-        let head: Envelope<serde::de::IgnoredAny> =
-            serde_json::from_slice(bytes).map_err(damaged)?;
-        if head.version != Self::VERSION {
-            return Err(Error::Version {
-                key: key.clone(),
-                found: head.version,
-                known: Self::VERSION,
-            });
-        }
+        let malformed = |cause| Error::malformed(key, cause);
+        let head: Envelope<Option<IgnoredAny>> =
+            serde_json::from_slice(bytes).map_err(malformed)?;
+        check_format(key, head.format, Self::FORMAT)?;
         Ok(serde_json::from_slice::<Envelope<Self>>(bytes)
-            .map_err(damaged)?
+            .map_err(malformed)?
             .body)
     }
 }

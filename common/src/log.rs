@@ -15,11 +15,11 @@ use crate::{
 const SNAPSHOT_EVERY: u64 = 64;
 
 impl Document for Record {
-    const VERSION: u32 = 1;
+    const FORMAT: u32 = 1;
 }
 
 impl Document for Ledger {
-    const VERSION: u32 = 1;
+    const FORMAT: u32 = 1;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -159,7 +159,7 @@ mod tests {
     async fn a_newer_format_asks_for_an_upgrade() {
         let store = Store::in_memory();
         store
-            .put(&layout::log_entry(0), r#"{"version":2,"body":[]}"#)
+            .put(&layout::log_entry(0), r#"{"format":2,"body":[]}"#)
             .await
             .unwrap();
         let error = Log::open(&store).await.err().unwrap();

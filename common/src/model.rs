@@ -16,5 +16,5 @@ pub struct ModelCard {
 }
 
 impl Document for ModelCard {
-    const VERSION: u32 = 1;
+    const FORMAT: u32 = 1;
 }

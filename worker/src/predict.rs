@@ -34,7 +34,7 @@ pub struct Prediction {
 pub struct Predictions(pub Vec<Prediction>);
 
 impl Document for Predictions {
-    const VERSION: u32 = 1;
+    const FORMAT: u32 = 1;
 }
 
 pub async fn read<T: Document>(store: &Store, blob: &Blob) -> Result<T, Fault> {

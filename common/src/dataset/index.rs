@@ -8,9 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Error, FORMAT, Manifest, Split,
-    objects::{Kind, check_format, malformed, off_runtime},
+    objects::{Kind, off_runtime},
 };
-use crate::{Digest, Store};
+use crate::{
+    Digest, Store,
+    document::{self, check_format},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
@@ -82,14 +85,15 @@ impl Dataset {
 
     fn decode(manifest: Manifest, index: &[u8]) -> Result<Self, Error> {
         let key = Kind::Index.key(&manifest.index);
-        let (format, rest) = postcard::take_from_bytes(index).map_err(|e| malformed(&key, e))?;
-        check_format(&key, format)?;
+        let (format, rest) =
+            postcard::take_from_bytes(index).map_err(|e| document::Error::malformed(&key, e))?;
+        check_format(&key, format, FORMAT)?;
         let mut samples: Vec<Sample> =
-            postcard::from_bytes(rest).map_err(|e| malformed(&key, e))?;
+            postcard::from_bytes(rest).map_err(|e| document::Error::malformed(&key, e))?;
         samples.shrink_to_fit();
         let listed = manifest.shard_samples().last().map_or(0, |ids| ids.end);
         if samples.len() != listed || !samples.iter().all(|sample| sample.fits(&manifest)) {
-            return Err(malformed(&key, "it does not match its manifest"));
+            return Err(document::Error::malformed(&key, "it does not match its manifest").into());
         }
         Ok(Self { manifest, samples })
     }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, ops::Range};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Split, Version, objects::Kind};
-use crate::{Digest, Name, Store};
+use super::{Error, FORMAT, Split, Version, objects::Kind};
+use crate::{Digest, Name, Store, document::Document};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -18,6 +18,10 @@ pub struct Manifest {
     pub(super) index: Digest,
 }
 
+impl Document for Manifest {
+    const FORMAT: u32 = FORMAT;
+}
+
 impl Manifest {
     /// The newest version of the dataset called `name`, with its digest.
     pub async fn named(store: &Store, name: &Name) -> Result<(Digest, Self), Error> {
@@ -26,7 +30,7 @@ impl Manifest {
     }
 
     pub async fn load(store: &Store, digest: &Digest) -> Result<Self, Error> {
-        Kind::Manifest.get_json(store, digest).await
+        Kind::Manifest.get_document(store, digest).await
     }
 
     pub fn images(&self, split: Split) -> u64 {

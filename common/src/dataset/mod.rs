@@ -27,7 +27,7 @@ pub use names::{Report, Skipped, Version};
 pub use split::{Split, UnknownSplit};
 pub use writer::{NewSample, Writer};
 
-use crate::{Name, store::Key};
+use crate::Name;
 
 /// The version of the stored format that this build writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
@@ -45,13 +45,8 @@ pub enum Error {
         location: String,
         known: Vec<String>,
     },
-    #[error(
-        "{key} is in dataset format {found}, and this fieldmark reads up to format {FORMAT}; \
-         upgrade fieldmark"
-    )]
-    NewerFormat { key: Key, found: u32 },
-    #[error("{key} is not valid: {cause}; pack the dataset again")]
-    Malformed { key: Key, cause: String },
+    #[error(transparent)]
+    Document(#[from] crate::document::Error),
 }
 
 fn alternatives(known: &[String]) -> String {

@@ -2,12 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Error,
-    objects::{Kind, from_json, to_json},
-};
+use super::{Error, FORMAT, objects::Kind};
 use crate::{
     Digest, Name, Store,
+    document::Document,
     store::{Created, Key},
 };
 
@@ -34,6 +32,14 @@ pub struct Skipped {
 pub struct Version {
     pub manifest: Digest,
     report: Digest,
+}
+
+impl Document for Report {
+    const FORMAT: u32 = FORMAT;
+}
+
+impl Document for Version {
+    const FORMAT: u32 = FORMAT;
 }
 
 impl Version {
@@ -63,7 +69,7 @@ impl Version {
     ) -> Result<Self, Error> {
         let version = Self {
             manifest,
-            report: Kind::Report.put(store, to_json(report)).await?,
+            report: Kind::Report.put(store, report.encode()).await?,
         };
         let mut number = match last_entry(store, name).await? {
             Some((_, newest)) if newest == version => return Ok(version),
@@ -71,7 +77,7 @@ impl Version {
             None => 1,
         };
         while store
-            .create(&entry_key(name, number), to_json(&version))
+            .create(&entry_key(name, number), version.encode())
             .await?
             != Created::Ours
         {
@@ -81,7 +87,7 @@ impl Version {
     }
 
     pub async fn report(&self, store: &Store) -> Result<Report, Error> {
-        Kind::Report.get_json(store, &self.report).await
+        Kind::Report.get_document(store, &self.report).await
     }
 }
 
@@ -96,5 +102,8 @@ async fn last_entry(store: &Store, name: &Name) -> Result<Option<(u64, Version)>
         return Ok(None);
     };
     let key = entry_key(name, number);
-    Ok(Some((number, from_json(&key, &store.get(&key).await?)?)))
+    Ok(Some((
+        number,
+        Version::decode(&key, &store.get(&key).await?)?,
+    )))
 }

@@ -1,11 +1,11 @@
-//! Objects that are named by their digest, and the format number that each record starts with.
+//! Objects that are named by their digest.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Error, FORMAT};
+use super::Error;
 use crate::{
     Digest, Store,
+    document::Document,
     store::{self, Key},
 };
 
@@ -29,8 +29,8 @@ impl Kind {
     }
 
     /// Writes nothing if the object is there and sound, and replaces it if it is damaged.
-    pub async fn put(self, store: &Store, bytes: Vec<u8>) -> Result<Digest, Error> {
-        let bytes = Bytes::from(bytes);
+    pub async fn put(self, store: &Store, bytes: impl Into<Bytes>) -> Result<Digest, Error> {
+        let bytes = bytes.into();
         let digest = digest_of(bytes.clone()).await;
         let key = self.key(&digest);
         if store
@@ -56,12 +56,15 @@ impl Kind {
         Ok(bytes)
     }
 
-    pub async fn get_json<T: DeserializeOwned>(
+    pub async fn get_document<T: Document>(
         self,
         store: &Store,
         digest: &Digest,
     ) -> Result<T, Error> {
-        from_json(&self.key(digest), &self.get(store, digest).await?)
+        Ok(T::decode(
+            &self.key(digest),
+            &self.get(store, digest).await?,
+        )?)
     }
 }
 
@@ -78,47 +81,5 @@ pub(super) async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Se
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.
         Err(Err(_)) => std::future::pending().await,
-    }
-}
-
-#[derive(Serialize)]
-struct Versioned<T> {
-    format: u32,
-    #[serde(flatten)]
-    record: T,
-}
-
-pub(super) fn to_json(record: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&Versioned {
-        format: FORMAT,
-        record,
-    })
-    .expect("records are plain data")
-}
-
-pub(super) fn from_json<T: DeserializeOwned>(key: &Key, bytes: &[u8]) -> Result<T, Error> {
-    #[derive(Deserialize)]
-    struct Head {
-        format: u32,
-    }
-    let head: Head = serde_json::from_slice(bytes).map_err(|cause| malformed(key, cause))?;
-    check_format(key, head.format)?;
-    serde_json::from_slice(bytes).map_err(|cause| malformed(key, cause))
-}
-
-pub(super) fn check_format(key: &Key, found: u32) -> Result<(), Error> {
-    if found > FORMAT {
-        return Err(Error::NewerFormat {
-            key: key.clone(),
-            found,
-        });
-    }
-    Ok(())
-}
-
-pub(super) fn malformed(key: &Key, cause: impl ToString) -> Error {
-    Error::Malformed {
-        key: key.clone(),
-        cause: cause.to_string(),
     }
 }

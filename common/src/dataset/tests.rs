@@ -88,7 +88,7 @@ async fn a_shard_is_a_tar_of_pictures_each_followed_by_its_label() {
 #[tokio::test]
 async fn the_stored_bytes_are_fixed() {
     let (digest, _) = write(&Store::in_memory(), samples()).await;
-    assert_eq!(format!("{digest:.16}"), "83d9e668be57a9a0");
+    assert_eq!(format!("{digest:.16}"), "339eed2768b80fd9");
 }
 
 #[tokio::test]
@@ -156,31 +156,34 @@ async fn a_damaged_shard_is_refused_and_writing_again_repairs_it() {
 #[tokio::test]
 async fn a_newer_format_is_refused_as_such() {
     let store = Store::in_memory();
-    let newer = r#"{"format":2,"anything":[]}"#;
+    let newer = r#"{"format":2,"body":[]}"#;
     store
         .put(&"datasets/names/birds/0000000001.json".into(), newer)
         .await
         .unwrap();
     assert!(matches!(
         named(&store, "birds").await,
-        Err(Error::NewerFormat { found: 2, .. })
+        Err(Error::Document(crate::document::Error::NewerFormat {
+            found: 2,
+            ..
+        }))
     ));
 
-    let digest = Kind::Manifest.put(&store, newer.into()).await.unwrap();
+    let digest = Kind::Manifest.put(&store, newer).await.unwrap();
     assert!(matches!(
         Manifest::load(&store, &digest).await,
-        Err(Error::NewerFormat { .. })
+        Err(Error::Document(crate::document::Error::NewerFormat { .. }))
     ));
 
     let (_, mut manifest) = write(&store, samples()).await;
     manifest.index = Kind::Index.put(&store, vec![2, 0xff]).await.unwrap();
     let digest = Kind::Manifest
-        .put(&store, objects::to_json(&manifest))
+        .put(&store, crate::document::Document::encode(&manifest))
         .await
         .unwrap();
     assert!(matches!(
         Dataset::load(&store, &digest).await,
-        Err(Error::NewerFormat { .. })
+        Err(Error::Document(crate::document::Error::NewerFormat { .. }))
     ));
 }
 

@@ -11,9 +11,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     Error, Manifest, Sample, Shard, Split, index,
-    objects::{Kind, off_runtime, to_json},
+    objects::{Kind, off_runtime},
 };
-use crate::{Digest, Store};
+use crate::{Digest, Store, document::Document};
 
 /// A shard is closed once it holds this much.
 const SHARD_BYTES: usize = 16 << 20;
@@ -132,7 +132,7 @@ impl Writer {
             index,
         };
         Ok((
-            Kind::Manifest.put(&store, to_json(&manifest)).await?,
+            Kind::Manifest.put(&store, manifest.encode()).await?,
             manifest,
         ))
     }
