@@ -1,1 +1,11 @@
+//! End-to-end tests of the real binary.
+//!
+//! Those marked `ignore` need real photos, the network or a server; `.ci/run` provides them.
 
+mod access;
+mod commands;
+mod harness;
+mod photos;
+mod recovery;
+mod s3;
+mod training;

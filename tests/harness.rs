@@ -1,0 +1,268 @@
+//! Runs the binary on a store of its own.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// 26 steps of 4 lanes on the small set. Each epoch's last batch is a short one, of 2 lanes.
+pub const TRAIN: &str =
+    "train small --name job --weights none --size 32 --epochs 2 --batch 16 --lanes 4";
+pub const STEPS: u64 = 26;
+pub const TEST_IMAGES: u64 = 150;
+const TRAIN_IMAGES: usize = 199;
+
+const DEADLINE: Duration = Duration::from_secs(300);
+
+pub fn wait_until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// The demo's pictures, with `small.csv` naming a few of them.
+pub fn drawings() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("drawings");
+        fs::create_dir_all(&folder).unwrap();
+        fieldmark_pack::draw_demo(&folder).unwrap();
+        let table = fs::read_to_string(folder.join("annotations.csv")).unwrap();
+        let rows = |split, count| {
+            table
+                .lines()
+                .filter(move |row| row.contains(split))
+                .take(count)
+        };
+        let small = table
+            .lines()
+            .take(1)
+            .chain(rows(",train,", TRAIN_IMAGES))
+            .chain(rows(",test,", TEST_IMAGES as usize));
+        fs::write(folder.join("small.csv"), Vec::from_iter(small).join("\n")).unwrap();
+        folder
+    })
+}
+
+/// The weights that [`TRAIN`] ends with on one undisturbed worker.
+pub fn calm_weights() -> &'static str {
+    static WEIGHTS: OnceLock<String> = OnceLock::new();
+    WEIGHTS.get_or_init(|| {
+        let job = Site::unqueued().with_small_set().json(TRAIN);
+        job["weights_sha256"].as_str().unwrap().to_owned()
+    })
+}
+
+/// A working folder and a store.
+pub struct Site {
+    pub folder: TempDir,
+    pub variables: Vec<(&'static str, String)>,
+    /// Each test starts whole clusters, so they take turns.
+    _turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl Site {
+    pub fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        Self {
+            _turn: Some(TURN.lock().unwrap_or_else(PoisonError::into_inner)),
+            ..Self::unqueued()
+        }
+    }
+
+    /// A second site for a test that has its turn.
+    pub fn unqueued() -> Self {
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+            _turn: None,
+        }
+    }
+
+    pub fn with_small_set(self) -> Self {
+        let mut pack = self.command("pack --name small --json");
+        pack.arg(drawings())
+            .arg("--annotations")
+            .arg(drawings().join("small.csv"));
+        assert_eq!(
+            self.spawn(pack).finish().expect(0)["splits"]["train"],
+            TRAIN_IMAGES
+        );
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The files in the default store whose paths contain `word`, sorted.
+    pub fn stored(&self, word: &str) -> Vec<PathBuf> {
+        let entries = walkdir::WalkDir::new(self.path("fieldmark-store")).sort_by_file_name();
+        let files = entries
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_file());
+        files
+            .map(|entry| entry.into_path())
+            .filter(|path| path.to_string_lossy().contains(word))
+            .collect()
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_fieldmark"));
+        for (name, _) in std::env::vars()
+            .filter(|(name, _)| name.starts_with("AWS_") || name == "FIELDMARK_STORE")
+        {
+            command.env_remove(name);
+        }
+        command
+            .args(words.split_whitespace())
+            .current_dir(&self.folder)
+            .envs(self.variables.clone());
+        command
+    }
+
+    pub fn spawn(&self, mut command: Command) -> Process {
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap());
+        Process {
+            child: command.spawn().unwrap(),
+            stdout,
+            stderr,
+        }
+    }
+
+    pub fn start(&self, words: &str) -> Process {
+        self.spawn(self.command(&format!("{words} --json")))
+    }
+
+    pub fn run(&self, words: &str) -> Finished {
+        self.start(words).finish()
+    }
+
+    /// The output of a command that must succeed.
+    pub fn json(&self, words: &str) -> Value {
+        self.run(words).expect(0)
+    }
+
+    /// A coordinator, and then one worker for each count of threads.
+    pub fn cluster(&self, threads: &[u32]) -> Vec<Process> {
+        let coordinator = self.start("coordinator --listen 127.0.0.1:0");
+        coordinator.wait_to_say("coordinating");
+        let workers = threads
+            .iter()
+            .map(|count| self.start(&format!("worker --device cpu --threads {count}")));
+        [coordinator].into_iter().chain(workers).collect()
+    }
+
+    /// The status of `job`, once it satisfies `reached`.
+    pub fn status_when(&self, what: &str, reached: impl Fn(&Value) -> bool) -> Value {
+        wait_until(what, || {
+            let status = self.run("status job").json();
+            let has_ended = status["state"] == "done" || status["state"] == "failed";
+            assert!(
+                reached(&status) || !has_ended,
+                "the job ended before {what}: {status}"
+            );
+            Some(status).filter(&reached)
+        })
+    }
+
+    pub fn status_at_step(&self, step: u64) -> Value {
+        self.status_when("the step is reached", |status| {
+            status["step"].as_u64() >= Some(step)
+        })
+    }
+}
+
+/// Killed, as by `kill -9`, when dropped.
+pub struct Process {
+    child: Child,
+    stdout: tempfile::NamedTempFile,
+    stderr: tempfile::NamedTempFile,
+}
+
+impl Process {
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub fn wait_to_say(&self, words: &str) {
+        wait_until(words, || {
+            fs::read_to_string(&self.stderr)
+                .unwrap()
+                .contains(words)
+                .then_some(())
+        });
+    }
+
+    pub fn finish(mut self) -> Finished {
+        let status = wait_until("the command ends", || self.child.try_wait().unwrap());
+        let [stdout, stderr] =
+            [&self.stdout, &self.stderr].map(|file| fs::read_to_string(file).unwrap());
+        Finished {
+            code: status.code(),
+            stdout,
+            stderr,
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!(
+                "--- process {}\n{}",
+                self.child.id(),
+                fs::read_to_string(&self.stderr).unwrap()
+            );
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    /// Standard output, which must be exactly one JSON document.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    pub fn expect(&self, code: i32) -> Value {
+        assert_eq!(self.code, Some(code), "{self:?}");
+        self.json()
+    }
+
+    pub fn expect_failure(&self, code: i32, words: &str) -> Value {
+        assert!(self.stderr.contains(words), "{words:?} is not in {self:?}");
+        self.expect(code)
+    }
+}

@@ -1,0 +1,122 @@
+//! What training promises when nothing fails.
+
+use serde_json::Value;
+
+use crate::harness::{STEPS, Site, TEST_IMAGES, TRAIN, calm_weights};
+
+fn losses(job: &Value) -> Vec<f64> {
+    serde_json::from_value(job["epoch_losses"].clone()).unwrap()
+}
+
+#[test]
+fn the_demo_learns_its_drawings_on_two_workers_and_says_that_they_are_drawn() {
+    let demo = Site::new().run("demo");
+    let job = demo.expect(0);
+    assert!(demo.stderr.contains("drawn"));
+    assert_eq!(
+        (&job["state"], &job["workers"]),
+        (&"done".into(), &2.into())
+    );
+    assert!(job["top1"].as_f64().unwrap() > 0.8, "{job}");
+}
+
+#[test]
+fn weights_are_the_same_for_any_number_of_processes_and_threads() {
+    for threads in [&[3][..], &[1, 2], &[1, 1, 4]] {
+        let site = Site::new().with_small_set();
+        let _cluster = site.cluster(threads);
+        let job = site.json(&format!("{TRAIN} --min-workers {}", threads.len()));
+        assert_eq!(job["weights_sha256"], calm_weights(), "{threads:?}");
+        assert_eq!(
+            (&job["workers"], &job["steps"]),
+            (&threads.len().into(), &STEPS.into())
+        );
+        assert_eq!(job["images"], TEST_IMAGES);
+    }
+}
+
+#[test]
+fn more_workers_than_lanes_give_the_same_weights_and_leave_only_the_model() {
+    let site = Site::new().with_small_set();
+    let train = site.run(&format!("{TRAIN} --local 5"));
+    let job = train.expect(0);
+    assert_eq!(
+        (&job["weights_sha256"], &job["workers"]),
+        (&calm_weights().into(), &4.into())
+    );
+    assert!(train.stderr.contains("--lanes 5"), "{train:?}");
+    assert_eq!(
+        site.stored("/jobs/").len(),
+        2,
+        "the model's weights and its card"
+    );
+    assert!(site.stored("/exchange/").is_empty() && site.stored("/tokens/").is_empty());
+}
+
+#[test]
+fn another_seed_gives_other_weights() {
+    let job = Site::new()
+        .with_small_set()
+        .json(&format!("{TRAIN} --seed 1"));
+    assert_ne!(job["weights_sha256"], calm_weights());
+}
+
+#[test]
+fn sgd_in_f32_with_object_centric_crops_is_the_same_on_one_worker_and_on_three() {
+    let site = Site::new().with_small_set();
+    let train = "train small --weights none --size 32 --epochs 1 --batch 33 --lanes 5 \
+                 --optimizer sgd --lr 0.01 --precision f32 --sampling ocs";
+    let [one, three] = [1, 3].map(|n| site.json(&format!("{train} --name on{n} --local {n}")));
+    for key in ["weights_sha256", "top1", "top5", "mean_class_accuracy"] {
+        assert_eq!(one[key], three[key], "{key}");
+    }
+    assert_eq!(
+        (&one["precision"], &one["images"]),
+        (&"f32".into(), &TEST_IMAGES.into())
+    );
+}
+
+#[test]
+fn alexnet_with_its_dropout_and_colour_noise_is_the_same_on_one_worker_and_on_two() {
+    let site = Site::new().with_small_set();
+    let train = "train small --model alexnet --size 67 --epochs 1 --batch 32 --sampling uniform";
+    let [one, two] = [1, 2].map(|n| site.json(&format!("{train} --name on{n} --local {n}")));
+    assert_eq!(one["weights_sha256"], two["weights_sha256"]);
+    assert_eq!(losses(&one).len(), 1);
+}
+
+#[test]
+fn a_loss_that_turns_nan_stops_the_job_with_a_remedy() {
+    let site = Site::new().with_small_set();
+    let train = format!("{TRAIN} --optimizer sgd --lr 1e7 --checkpoint-every 0 --local 2");
+    let job = site.run(&train).expect_failure(1, "lower --lr");
+    assert_eq!(job["state"], "failed");
+    assert_eq!(
+        site.json("status job")["checkpoint_step"],
+        job["checkpoint_step"]
+    );
+    let kept = format!(
+        "checkpoint-{}.safetensors",
+        job["checkpoint_step"].as_u64().unwrap()
+    );
+    assert_eq!(site.stored(&kept).len(), 1);
+}
+
+#[test]
+fn evaluation_counts_each_image_once_on_any_number_of_workers() {
+    let site = Site::new().with_small_set();
+    let trained = site.json(TRAIN);
+    let tested = site.json("evaluate job --local 3");
+    for key in [
+        "images",
+        "top1",
+        "top5",
+        "mean_class_accuracy",
+        "weights_sha256",
+    ] {
+        assert_eq!(trained[key], tested[key], "{key}");
+    }
+    assert_eq!(site.json("evaluate job --split train")["images"], 199);
+    site.run("evaluate job --split validation")
+        .expect_failure(1, "validation split");
+}
