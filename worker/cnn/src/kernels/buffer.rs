@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
+use memmap2::MmapMut;
 
 pub const ALIGNMENT: usize = 64;
 
@@ -17,19 +18,17 @@ pub const ALIGNMENT: usize = 64;
 pub struct Pool(Arc<Mutex<FreeBlocks>>);
 
 /// By length, the most recently used last.
-type FreeBlocks = HashMap<usize, Vec<Vec<u8>>>;
+type FreeBlocks = HashMap<usize, Vec<MmapMut>>;
 
 impl Pool {
-    /// A buffer of `len` values left over from its last use.
+    /// A buffer of `len` values left over from its last use, or zeros if it has had none.
     pub fn take<T: Pod>(&self, len: usize) -> Buffer<T> {
         let bytes = len * size_of::<T>();
-        let capacity = bytes.next_power_of_two() + ALIGNMENT;
+        let capacity = bytes.next_power_of_two().max(4096);
         let recycled = self.free().get_mut(&capacity).and_then(Vec::pop);
-        let block = recycled.unwrap_or_else(|| vec![0; capacity]);
         Buffer {
-            start: block.as_ptr().addr().wrapping_neg() % ALIGNMENT,
+            block: Some(recycled.unwrap_or_else(|| map(capacity))),
             bytes,
-            block,
             pool: self.clone(),
             element: PhantomData,
         }
@@ -46,10 +45,20 @@ impl Pool {
     }
 }
 
+/// Straight from the system, so that it goes back there with its pool.
+fn map(bytes: usize) -> MmapMut {
+    let block = MmapMut::map_anon(bytes)
+        .unwrap_or_else(|error| panic!("cannot allocate {bytes} bytes: {error}"));
+    // Only advice: without huge pages the kernels miss the TLB more often.
+    #[cfg(target_os = "linux")]
+    let _ = block.advise(memmap2::Advice::HugePage);
+    block
+}
+
 /// A slice that returns to its [`Pool`] when dropped.
 pub struct Buffer<T> {
-    block: Vec<u8>,
-    start: usize,
+    /// Taken only by `drop`.
+    block: Option<MmapMut>,
     bytes: usize,
     pool: Pool,
     element: PhantomData<T>,
@@ -59,20 +68,21 @@ impl<T: Pod> Deref for Buffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.block[self.start..][..self.bytes])
+        bytemuck::cast_slice(&self.block.as_deref().unwrap_or_default()[..self.bytes])
     }
 }
 
 impl<T: Pod> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.block[self.start..][..self.bytes])
+        bytemuck::cast_slice_mut(&mut self.block.as_deref_mut().unwrap_or_default()[..self.bytes])
     }
 }
 
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        let block = std::mem::take(&mut self.block);
-        self.pool.free().entry(block.len()).or_default().push(block);
+        if let Some(block) = self.block.take() {
+            self.pool.free().entry(block.len()).or_default().push(block);
+        }
     }
 }
 

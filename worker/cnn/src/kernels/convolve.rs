@@ -322,13 +322,14 @@ impl<T: Element> Job<'_, T> {
         moments: &mut [f32],
     ) {
         let moments = &mut moments[..2 * S::PANEL];
+        let (ending, channels) = (self.ending, self.target_channels());
         let columns = simd.vectors(width);
         let pixels = &tile.targets[..tile.rows.into()];
         for (&pixel, sums) in pixels.iter().zip(sums.chunks_exact(S::PANEL)) {
-            let start = pixel as usize * self.target_channels() + first;
+            let start = pixel as usize * channels + first;
             // SAFETY: each pixel is in one tile, and each panel of a block in one task.
             let to = unsafe { self.target.piece(start, width) };
-            match self.ending {
+            match ending {
                 Ending::Store => {
                     for at in columns.clone() {
                         simd.store(to, at, simd.load(sums, at));

@@ -12,7 +12,7 @@
 
 use rayon::prelude::*;
 
-use super::simd::{Simd, dispatch, vectorized};
+use super::simd::{Simd, dispatch, for_vectors, vectorized};
 use super::{Buffer, Cpu, Element};
 
 /// Each channel's mean and biased variance.
@@ -44,9 +44,9 @@ impl Moments {
 
 /// A norm with its batch's moments: `factor · (z − mean) + shift`.
 pub struct Affine {
-    pub(super) mean: Vec<f32>,
-    pub(super) factor: Vec<f32>,
-    pub(super) shift: Vec<f32>,
+    mean: Vec<f32>,
+    factor: Vec<f32>,
+    shift: Vec<f32>,
     reciprocal: Vec<f32>,
 }
 
@@ -69,15 +69,26 @@ impl Affine {
         }
     }
 
+    /// The terms for [`affine`], cut to a length that the compiler can see.
     #[inline(always)]
-    pub(super) fn apply<S: Simd>(&self, simd: S, z: S::Vector, channel: usize) -> S::Vector {
-        let centred = simd.sub(z, simd.load(&self.mean, channel));
-        simd.mul_add(
-            centred,
-            simd.load(&self.factor, channel),
-            simd.load(&self.shift, channel),
-        )
+    fn terms(&self, channels: usize) -> [&[f32]; 3] {
+        [
+            &self.mean[..channels],
+            &self.factor[..channels],
+            &self.shift[..channels],
+        ]
     }
+}
+
+#[inline(always)]
+fn affine<S: Simd>(
+    simd: S,
+    [mean, factor, shift]: [&[f32]; 3],
+    z: S::Vector,
+    at: usize,
+) -> S::Vector {
+    let centred = simd.sub(z, simd.load(mean, at));
+    simd.mul_add(centred, simd.load(factor, at), simd.load(shift, at))
 }
 
 /// How to tell where a layer's ReLU let values through.
@@ -122,18 +133,23 @@ impl Cpu {
         let channels = affine.mean.len();
         assert_eq!(dy.len(), z.len());
         let totals = self.mask_and_sum(channels, mask, dy, Some((affine, z)));
-        let (slopes, gradients) = Slopes::new(affine, &totals, z.len() / channels);
+        let (d_shift, centred) = totals.split_at(channels);
+        let pixels = (z.len() / channels) as f64;
+
+        // All of dz but `factor · g` is itself an affine function of z.
+        let (mut per_z, mut offset, mut d_scale) = (Vec::new(), Vec::new(), Vec::new());
+        for (channel, &reciprocal) in affine.reciprocal.iter().enumerate() {
+            let share = -f64::from(affine.factor[channel]) / pixels;
+            let slope = centred[channel] * f64::from(reciprocal);
+            d_scale.push(slope as f32);
+            per_z.push((share * slope * f64::from(reciprocal)) as f32);
+            offset.push((share * d_shift[channel]) as f32);
+        }
         let task_len = task_len(z.len(), channels);
         (z.par_chunks_mut(task_len).zip(dy.par_chunks(task_len))).for_each(|(z, g)| {
-            dispatch!(self.isa, simd => vectorized!(simd, {
-                for (z, g) in z.chunks_exact_mut(channels).zip(g.chunks_exact(channels)) {
-                    for at in simd.vectors(channels) {
-                        simd.store(z, at, slopes.dz(simd, simd.load(g, at), simd.load(z, at), at));
-                    }
-                }
-            }));
+            dispatch!(self.isa, simd => z_gradient(simd, affine, &per_z, &offset, g, z));
         });
-        gradients
+        [d_scale, d_shift.iter().map(|&sum| sum as f32).collect()]
     }
 
     /// For a layer with a bias: turns `dy` into `g`, and returns the bias's gradient.
@@ -148,7 +164,7 @@ impl Cpu {
     }
 
     /// Masks `dy` in place. Returns each channel's `Σ g`, then its `Σ g·(z − mean)`.
-    pub(super) fn mask_and_sum<T: Element>(
+    fn mask_and_sum<T: Element>(
         &self,
         channels: usize,
         mask: Mask<T>,
@@ -173,50 +189,8 @@ impl Cpu {
     }
 }
 
-/// `dz = factor · g + per_z · (z − mean) + offset`.
-pub(super) struct Slopes<'a> {
-    affine: &'a Affine,
-    per_z: Vec<f32>,
-    offset: Vec<f32>,
-}
-
-impl<'a> Slopes<'a> {
-    /// From the totals of [`Cpu::mask_and_sum`]. Also returns `dγ` and `dβ`.
-    pub fn new(affine: &'a Affine, totals: &[f64], pixels: usize) -> (Self, [Vec<f32>; 2]) {
-        let (d_shift, centred) = totals.split_at(affine.mean.len());
-        let (mut per_z, mut offset, mut d_scale) = (Vec::new(), Vec::new(), Vec::new());
-        for (channel, &reciprocal) in affine.reciprocal.iter().enumerate() {
-            let share = -f64::from(affine.factor[channel]) / pixels as f64;
-            let slope = centred[channel] * f64::from(reciprocal);
-            d_scale.push(slope as f32);
-            per_z.push((share * slope * f64::from(reciprocal)) as f32);
-            offset.push((share * d_shift[channel]) as f32);
-        }
-        let d_shift = d_shift.iter().map(|&sum| sum as f32).collect();
-        (
-            Self {
-                affine,
-                per_z,
-                offset,
-            },
-            [d_scale, d_shift],
-        )
-    }
-
-    #[inline(always)]
-    pub fn dz<S: Simd>(&self, simd: S, g: S::Vector, z: S::Vector, channel: usize) -> S::Vector {
-        let centred = simd.sub(z, simd.load(&self.affine.mean, channel));
-        let rest = simd.mul_add(
-            centred,
-            simd.load(&self.per_z, channel),
-            simd.load(&self.offset, channel),
-        );
-        simd.mul_add(g, simd.load(&self.affine.factor, channel), rest)
-    }
-}
-
 /// Whole pixels, and enough of them to outweigh a task's own sums.
-pub(super) fn task_len(len: usize, channels: usize) -> usize {
+fn task_len(len: usize, channels: usize) -> usize {
     assert!(len.is_multiple_of(channels));
     ((32 << 10) / channels).max(49) * channels
 }
@@ -235,26 +209,24 @@ fn add_parts(parts: &[f32], len: usize) -> Vec<f64> {
 fn normalise<S: Simd, T: Element>(
     simd: S,
     z: &[T],
-    affine: &Affine,
+    norm: &Affine,
     residual: Option<&[T]>,
     relu: bool,
     y: &mut [T],
 ) {
-    let channels = affine.mean.len();
     vectorized!(simd, {
-        for (pixel, (y, z)) in y
-            .chunks_exact_mut(channels)
-            .zip(z.chunks_exact(channels))
-            .enumerate()
-        {
-            let residual = residual.map(|values| &values[pixel * channels..][..channels]);
-            for at in simd.vectors(channels) {
-                let mut value = affine.apply(simd, simd.load(z, at), at);
-                if let Some(residual) = residual {
-                    value = simd.add(value, simd.load(residual, at));
+        let (channels, residual, relu) = (norm.mean.len(), residual, relu);
+        let terms = norm.terms(channels);
+        for start in (0..y.len()).step_by(channels) {
+            let (y, z) = (&mut y[start..][..channels], &z[start..][..channels]);
+            let added = &residual.map_or(z, |residual| &residual[start..])[..channels];
+            for_vectors!(S, at in channels, {
+                let mut value = affine(simd, terms, simd.load(z, at), at);
+                if residual.is_some() {
+                    value = simd.add(value, simd.load(added, at));
                 }
                 simd.store(y, at, if relu { simd.relu(value) } else { value });
-            }
+            });
         }
     });
 }
@@ -267,28 +239,59 @@ fn mask_and_sum<S: Simd, T: Element>(
     sums: &mut [f32],
 ) {
     sums.fill(0.0);
-    let channels = sums.len() / 2;
-    let (plain, centred) = sums.split_at_mut(channels);
     vectorized!(simd, {
-        let zero = simd.zero();
-        for (pixel, dy) in dy.chunks_exact_mut(channels).enumerate() {
-            let start = pixel * channels;
-            for at in simd.vectors(channels) {
-                let mut g = simd.load(dy, at);
-                if let Mask::Output(y) = mask {
-                    g = simd.if_greater(simd.load(y, start + at), zero, g, zero);
-                }
-                if let Some((affine, z)) = norm {
-                    let z = simd.load(z, start + at);
-                    if let Mask::Normed = mask {
-                        g = simd.if_greater(affine.apply(simd, z, at), zero, g, zero);
-                    }
-                    let z = simd.sub(z, simd.load(&affine.mean, at));
-                    simd.store(centred, at, simd.mul_add(g, z, simd.load(centred, at)));
+        let (channels, mask, zero) = (sums.len() / 2, mask, simd.zero());
+        let (plain, centred) = sums.split_at_mut(channels);
+        let centred = &mut centred[..channels];
+        for start in (0..dy.len()).step_by(channels) {
+            let dy = &mut dy[start..][..channels];
+            if let Mask::Output(y) = mask {
+                let y = &y[start..][..channels];
+                for_vectors!(S, at in channels, {
+                    let g = simd.if_greater(simd.load(y, at), zero, simd.load(dy, at), zero);
+                    simd.store(dy, at, g);
+                });
+            }
+            let Some((norm, z)) = norm else {
+                for_vectors!(S, at in channels, {
+                    simd.store(plain, at, simd.add(simd.load(dy, at), simd.load(plain, at)));
+                });
+                continue;
+            };
+            let (terms, z) = (norm.terms(channels), &z[start..][..channels]);
+            for_vectors!(S, at in channels, {
+                let (mut g, z) = (simd.load(dy, at), simd.load(z, at));
+                let deviation = simd.sub(z, simd.load(terms[0], at));
+                if let Mask::Normed = mask {
+                    g = simd.if_greater(affine(simd, terms, z, at), zero, g, zero);
+                    simd.store(dy, at, g);
                 }
                 simd.store(plain, at, simd.add(g, simd.load(plain, at)));
-                simd.store(dy, at, g);
-            }
+                simd.store(centred, at, simd.mul_add(g, deviation, simd.load(centred, at)));
+            });
+        }
+    });
+}
+
+/// Replaces `z` with `factor · g + per_z · (z − mean) + offset`.
+fn z_gradient<S: Simd, T: Element>(
+    simd: S,
+    norm: &Affine,
+    per_z: &[f32],
+    offset: &[f32],
+    g: &[T],
+    z: &mut [T],
+) {
+    vectorized!(simd, {
+        let channels = norm.mean.len();
+        let [mean, factor, _] = norm.terms(channels);
+        let terms = [mean, &per_z[..channels], &offset[..channels]];
+        for start in (0..z.len()).step_by(channels) {
+            let (z, g) = (&mut z[start..][..channels], &g[start..][..channels]);
+            for_vectors!(S, at in channels, {
+                let rest = affine(simd, terms, simd.load(z, at), at);
+                simd.store(z, at, simd.mul_add(simd.load(g, at), simd.load(factor, at), rest));
+            });
         }
     });
 }

@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 use super::convolve::count_images;
-use super::simd::{Simd, dispatch, vectorized};
+use super::simd::{Simd, dispatch, for_vectors, vectorized};
 use super::{Buffer, Cpu, Element, slide};
 
 /// The input of a max pooling.
@@ -23,21 +23,29 @@ impl Pooling {
         self.input.map(|length| slide(length, 3, 2, self.padding))
     }
 
-    /// The inputs that a window covers along `axis`, each with its place in the window.
+    /// The inputs that a window covers along `axis`, each with its place in the window. Padding
+    /// repeats its neighbour, which cannot win against itself.
     #[inline(always)]
-    fn inputs(&self, axis: usize, output: usize) -> impl Iterator<Item = (usize, usize)> {
-        let first = self.padding.saturating_sub(2 * output);
-        let end = 3.min(self.input[axis] + self.padding - 2 * output);
-        let padding = self.padding;
-        (first..end).map(move |place| (2 * output + place - padding, place))
+    fn inputs(&self, axis: usize, output: usize) -> [(usize, f32); 3] {
+        [0, 1, 2].map(|place| {
+            let input = (2 * output + place)
+                .saturating_sub(self.padding)
+                .min(self.input[axis] - 1);
+            (input, (input + self.padding - 2 * output) as u8 as f32)
+        })
     }
 
-    /// The windows over an input along `axis`, each with the input's place in it.
+    /// The windows over an input along an axis, each with the input's place in it. A window that
+    /// is not there has a place that never wins.
     #[inline(always)]
-    fn windows(&self, outputs: usize, input: usize) -> impl Iterator<Item = (usize, usize)> {
+    fn windows(&self, outputs: usize, input: usize) -> [(usize, f32); 2] {
         let padded = input + self.padding;
-        let windows = padded.saturating_sub(1) / 2..outputs.min(padded / 2 + 1);
-        windows.map(move |output| (output, padded - 2 * output))
+        [1, 0].map(|back| match (padded / 2).checked_sub(back) {
+            Some(output) if output < outputs && padded - 2 * output < 3 => {
+                (output, (padded - 2 * output) as u8 as f32)
+            }
+            _ => (0, 9.0),
+        })
     }
 }
 
@@ -127,35 +135,29 @@ fn max_row<S: Simd, T: Element>(
     y: &mut [T],
     places: &mut [T],
 ) {
-    let channels = pooling.channels;
     vectorized!(simd, {
-        let pixels = y
-            .chunks_exact_mut(channels)
-            .zip(places.chunks_exact_mut(channels));
-        for (column, (y, places)) in pixels.enumerate() {
-            // Padding repeats the window's first pixel, which cannot win against itself.
-            let mut window = [(0, 0.0); 9];
-            let mut count = 0;
-            for (input_row, down) in pooling.inputs(0, row) {
-                for (input_column, across) in pooling.inputs(1, column) {
-                    let start = (input_row * pooling.input[1] + input_column) * channels;
-                    window[count] = (start, (3 * down + across) as f32);
-                    count += 1;
-                }
+        let (pooling, channels) = (*pooling, pooling.channels);
+        let rows = pooling.inputs(0, row);
+        for column in 0..y.len() / channels {
+            let y = &mut y[column * channels..][..channels];
+            let places = &mut places[column * channels..][..channels];
+            let columns = pooling.inputs(1, column);
+            let mut window = [(&image[..channels], 0.0); 9];
+            for (at, entry) in window.iter_mut().enumerate() {
+                let ((input_row, down), (input_column, across)) = (rows[at / 3], columns[at % 3]);
+                let start = (input_row * pooling.input[1] + input_column) * channels;
+                *entry = (&image[start..][..channels], 3.0 * down + across);
             }
-            let first = window[0];
-            window[count..].fill(first);
-            for at in simd.vectors(channels) {
-                let (mut best, mut best_place) =
-                    (simd.load(image, first.0 + at), simd.splat(first.1));
-                for &(start, place) in &window[1..] {
-                    let value = simd.load(image, start + at);
+            for_vectors!(S, at in channels, {
+                let (mut best, mut best_place) = (simd.load(window[0].0, at), simd.splat(window[0].1));
+                for &(pixel, place) in &window[1..] {
+                    let value = simd.load(pixel, at);
                     best_place = simd.if_greater(value, best, simd.splat(place), best_place);
                     best = simd.if_greater(value, best, value, best);
                 }
                 simd.store(y, at, best);
                 simd.store(places, at, best_place);
-            }
+            });
         }
     });
 }
@@ -168,27 +170,30 @@ fn gather_row<S: Simd, T: Element>(
     row: usize,
     dx: &mut [T],
 ) {
-    let ([height, width], channels) = (pooling.output(), pooling.channels);
     vectorized!(simd, {
-        for (column, dx) in dx.chunks_exact_mut(channels).enumerate() {
-            let mut windows = [(0, 0.0); 4];
-            let mut count = 0;
-            for (output_row, down) in pooling.windows(height, row) {
-                for (output_column, across) in pooling.windows(width, column) {
-                    let start = (output_row * width + output_column) * channels;
-                    windows[count] = (start, (3 * down + across) as f32);
-                    count += 1;
-                }
+        let (pooling, [height, width], channels) = (*pooling, pooling.output(), pooling.channels);
+        let rows = pooling.windows(height, row);
+        for column in 0..dx.len() / channels {
+            let dx = &mut dx[column * channels..][..channels];
+            let columns = pooling.windows(width, column);
+            let mut windows = [(&places[..channels], &dy[..channels], 0.0); 4];
+            for (at, entry) in windows.iter_mut().enumerate() {
+                let ((output_row, down), (output_column, across)) = (rows[at / 2], columns[at % 2]);
+                let start = (output_row * width + output_column) * channels;
+                *entry = (
+                    &places[start..][..channels],
+                    &dy[start..][..channels],
+                    3.0 * down + across,
+                );
             }
-            for at in simd.vectors(channels) {
+            for_vectors!(S, at in channels, {
                 let mut sum = simd.zero();
-                for &(start, place) in &windows[..count] {
-                    let (winner, slope) =
-                        (simd.load(places, start + at), simd.load(dy, start + at));
-                    sum = simd.add(sum, simd.if_equal(winner, simd.splat(place), slope));
+                for &(winners, dy, place) in &windows {
+                    let slope = simd.if_equal(simd.load(winners, at), simd.splat(place), simd.load(dy, at));
+                    sum = simd.add(sum, slope);
                 }
                 simd.store(dx, at, sum);
-            }
+            });
         }
     });
 }

@@ -201,6 +201,20 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
+/// Runs a block for each vector of a run of `$len` values. The last, partial vector gets its own
+/// copy of the block, so in the loop loads and stores on slices of that length need no checks.
+macro_rules! for_vectors {
+    ($simd:ty, $at:ident in $len:expr, $body:block) => {{
+        let (len, mut $at): (usize, usize) = ($len, 0);
+        while $at < len.saturating_sub(<$simd>::LANES - 1) {
+            $body
+            $at += <$simd>::LANES;
+        }
+        if $at < len $body
+    }};
+}
+pub(crate) use for_vectors;
+
 impl Isa {
     /// Every instruction set that this processor has, fastest first.
     pub fn available() -> Vec<Self> {
