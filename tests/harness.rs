@@ -182,6 +182,16 @@ impl Site {
         })
     }
 
+    /// Interrupts `train` once it has reached `step`, and returns the step of its checkpoint.
+    pub fn checkpoint_after(&self, train: &str, step: u64) -> u64 {
+        let client = self.start(&format!("{train} --threads 1"));
+        self.status_at_step(step);
+        client.signal("INT");
+        client.finish().expect(1)["checkpoint_step"]
+            .as_u64()
+            .unwrap()
+    }
+
     pub fn status_at_step(&self, step: u64) -> Value {
         self.status_when("the step is reached", |status| {
             status["step"].as_u64() >= Some(step)

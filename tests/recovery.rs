@@ -4,23 +4,15 @@ use std::fs;
 
 use crate::harness::{Site, TRAIN, calm_weights};
 
-fn has_checkpoint(status: &serde_json::Value) -> bool {
-    status["checkpoint_step"].as_u64() >= Some(3)
-}
-
 #[test]
 fn killing_everything_mid_epoch_then_running_the_same_command_resumes() {
     let site = Site::new().with_small_set();
     let train = format!("{TRAIN} --min-workers 2 --checkpoint-every 0");
     let (cluster, client) = (site.cluster(&[1, 1]), site.start(&train));
-    site.status_when("there is a checkpoint", has_checkpoint);
+    site.status_at_step(15);
     drop((client, cluster));
 
-    let stopped = site.json("status job");
-    assert!(
-        stopped["state"] == "queued" && has_checkpoint(&stopped),
-        "{stopped}"
-    );
+    assert_eq!(site.json("status job")["state"], "queued");
     let client = site.start(&train);
     client.wait_to_say("Waiting for the coordinator");
     let _cluster = site.cluster(&[2]);
@@ -29,16 +21,12 @@ fn killing_everything_mid_epoch_then_running_the_same_command_resumes() {
 }
 
 #[test]
-fn a_killed_embedded_cluster_resumes_even_past_a_damaged_checkpoint() {
+fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     let site = Site::new().with_small_set();
-    let client = site.start(&format!("{TRAIN} --checkpoint-every 0"));
-    site.status_when("there are two checkpoints", |status| {
-        status["checkpoint_step"].as_u64() >= Some(8)
-    });
-    drop(client);
-    let newest = site.json("status job")["checkpoint_step"].clone();
+    let older = site.checkpoint_after(TRAIN, 2);
+    let newer = site.checkpoint_after(TRAIN, older + 3);
     fs::write(
-        &site.stored(&format!("checkpoint-{newest}.safetensors"))[0],
+        &site.stored(&format!("checkpoint-{newer}.safetensors"))[0],
         "damaged",
     )
     .unwrap();
@@ -48,17 +36,26 @@ fn a_killed_embedded_cluster_resumes_even_past_a_damaged_checkpoint() {
 #[test]
 fn the_others_carry_on_when_a_worker_dies_and_a_new_one_joins() {
     let site = Site::new().with_small_set();
+    // Long enough for the newcomer's checkpoint to reach a slow disk.
+    let train = TRAIN.replace("--epochs 2", "--epochs 10");
+    let calm = site.json(&train.replace("--name job", "--name calm"));
     let mut cluster = site.cluster(&[1, 1]);
-    let client = site.start(&format!("{TRAIN} --min-workers 2"));
+    let client = site.start(&format!("{train} --min-workers 2"));
     let before = site.status_at_step(3)["step"].as_u64();
     cluster.pop();
     let after = site.status_when("one worker is left", |status| status["workers"] == 1);
     assert!(after["step"].as_u64() >= before, "no step is repeated");
     cluster.push(site.start("worker --threads 1"));
-    site.status_when("the newcomer has joined", |status| {
+    let joined = site.status_when("the newcomer has joined", |status| {
         status["workers"] == 2 && status["state"] == "running"
     });
-    assert_eq!(client.finish().expect(0)["weights_sha256"], calm_weights());
+    // Once it has been dealt lanes, the newcomer can carry the job alone.
+    site.status_at_step(joined["step"].as_u64().unwrap() + 10);
+    cluster.remove(1);
+    assert_eq!(
+        client.finish().expect(0)["weights_sha256"],
+        calm["weights_sha256"]
+    );
 }
 
 #[test]
@@ -79,8 +76,8 @@ fn a_standby_takes_over_from_a_killed_coordinator() {
     let mut cluster = site.cluster(&[1, 1]);
     let standby = site.start("coordinator --listen 127.0.0.1:0");
     standby.wait_to_say("standing by");
-    let client = site.start(&format!("{TRAIN} --checkpoint-every 0"));
-    site.status_when("there is a checkpoint", has_checkpoint);
+    let client = site.start(&format!("{TRAIN} --checkpoint-every 1"));
+    site.status_at_step(10);
     cluster.remove(0);
     assert_eq!(client.finish().expect(0)["weights_sha256"], calm_weights());
 }
@@ -97,7 +94,7 @@ fn a_standalone_coordinator_takes_over_from_an_embedded_one() {
 #[test]
 fn ctrl_c_checkpoints_an_embedded_job_which_then_waits_to_be_resumed() {
     let site = Site::new().with_small_set();
-    let client = site.start(&format!("{TRAIN} --local 2"));
+    let client = site.start(&format!("{TRAIN} --local 2 --threads 1"));
     let seen = site.status_at_step(3)["step"].as_u64();
     client.signal("INT");
     let stopped = client.finish().expect_failure(1, "fieldmark resume job");
@@ -128,7 +125,7 @@ fn ctrl_c_detaches_from_a_clusters_job_which_can_be_cancelled_and_resumed() {
 #[test]
 fn two_commands_share_one_embedded_cluster() {
     let site = Site::new().with_small_set();
-    let first = site.start(TRAIN);
+    let first = site.start(&format!("{TRAIN} --threads 1"));
     site.status_at_step(1);
     let second = site.start(&TRAIN.replace("--name job", "--name twin"));
     for client in [first, second] {

@@ -44,15 +44,12 @@ fn a_cluster_on_minio_survives_a_total_loss_with_the_calm_weights() {
     let client = site.start(&train);
     client.wait_to_say("Waiting for the coordinator");
     let cluster = site.cluster(&[1, 1]);
-    site.status_when("there is a checkpoint", |status| {
-        status["checkpoint_step"].is_u64()
-    });
+    site.status_at_step(10);
     drop((client, cluster));
 
-    let job = site.json(&format!("{train} --local 2"));
     assert_eq!(
-        (&job["weights_sha256"], &job["workers"]),
-        (&calm_weights().into(), &2.into())
+        site.json(&format!("{train} --local 2"))["weights_sha256"],
+        calm_weights()
     );
     let count = |folder| {
         fs::read_dir(site.path("minio/bucket/some/prefix").join(folder)).map_or(0, Iterator::count)

@@ -1,12 +1,6 @@
 //! What training promises when nothing fails.
 
-use serde_json::Value;
-
 use crate::harness::{STEPS, Site, TEST_IMAGES, TRAIN, calm_weights};
-
-fn losses(job: &Value) -> Vec<f64> {
-    serde_json::from_value(job["epoch_losses"].clone()).unwrap()
-}
 
 #[test]
 fn the_demo_learns_its_drawings_on_two_workers_and_says_that_they_are_drawn() {
@@ -82,24 +76,26 @@ fn alexnet_with_its_dropout_and_colour_noise_is_the_same_on_one_worker_and_on_tw
     let train = "train small --model alexnet --size 67 --epochs 1 --batch 32 --sampling uniform";
     let [one, two] = [1, 2].map(|n| site.json(&format!("{train} --name on{n} --local {n}")));
     assert_eq!(one["weights_sha256"], two["weights_sha256"]);
-    assert_eq!(losses(&one).len(), 1);
+    assert_eq!(two["workers"], 2);
 }
 
 #[test]
-fn a_loss_that_turns_nan_stops_the_job_with_a_remedy() {
+fn a_loss_that_turns_nan_stops_the_job_keeps_its_checkpoint_and_suggests_a_remedy() {
     let site = Site::new().with_small_set();
-    let train = format!("{TRAIN} --optimizer sgd --lr 1e7 --checkpoint-every 0 --local 2");
-    let job = site.run(&train).expect_failure(1, "lower --lr");
-    assert_eq!(job["state"], "failed");
+    // Once the warm-up takes lr times the decay past 2, each step makes the weights larger.
+    let train = TRAIN.replace("--epochs 2", "--epochs 10 --lr 1 --weight-decay 10");
+    let good = site.checkpoint_after(&train, 2);
+    let job = site
+        .run(&format!("{train} --checkpoint-every 3600"))
+        .expect_failure(1, "lower --lr");
     assert_eq!(
-        site.json("status job")["checkpoint_step"],
-        job["checkpoint_step"]
+        (&job["state"], &job["checkpoint_step"]),
+        (&"failed".into(), &good.into())
     );
-    let kept = format!(
-        "checkpoint-{}.safetensors",
-        job["checkpoint_step"].as_u64().unwrap()
+    assert_eq!(
+        site.stored(&format!("checkpoint-{good}.safetensors")).len(),
+        1
     );
-    assert_eq!(site.stored(&kept).len(), 1);
 }
 
 #[test]
