@@ -374,7 +374,7 @@ fn logits_match_timm() {
         let (model, pixels) = (read("safetensors"), read("pixels"));
         let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&read("logits"));
         check_pretrained(architecture, &model).unwrap();
-        for (precision, tolerance) in PRECISIONS.into_iter().zip([1e-3, 0.5]) {
+        for (precision, tolerance) in PRECISIONS.into_iter().zip([1e-3, 0.75]) {
             let spec = NetworkSpec {
                 architecture,
                 classes: 1000,

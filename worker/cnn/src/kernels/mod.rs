@@ -6,28 +6,31 @@
 
 mod buffer;
 mod convolve;
+mod direct;
 mod disjoint;
 mod element;
 mod geometry;
 mod norm;
 mod pack;
+mod patches;
 mod plan;
 mod pooling;
 pub mod response;
 pub mod simd;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tile;
-mod weight_gradient;
+mod winograd;
 
 pub use buffer::{ALIGNMENT, Buffer, Pool};
-pub use convolve::Finish;
 pub use element::Element;
 pub use geometry::{Geometry, Shape, slide};
 pub use norm::{Affine, Mask, Moments};
 pub use pack::Packed;
 pub use pooling::Pooling;
 pub use simd::Isa;
+pub use target::Finish;
 
 /// What the kernels run with. They are its methods.
 pub struct Cpu {
@@ -47,4 +50,9 @@ impl Cpu {
             plans: plan::Plans::default(),
         }
     }
+}
+
+fn count_images<T>(values: &[T], per_image: usize) -> usize {
+    assert!(!values.is_empty() && values.len().is_multiple_of(per_image));
+    values.len() / per_image
 }

@@ -71,7 +71,7 @@ impl Affine {
 
     /// The terms for [`affine`], cut to a length that the compiler can see.
     #[inline(always)]
-    fn terms(&self, channels: usize) -> [&[f32]; 3] {
+    pub(super) fn terms(&self, channels: usize) -> [&[f32]; 3] {
         [
             &self.mean[..channels],
             &self.factor[..channels],
@@ -81,7 +81,7 @@ impl Affine {
 }
 
 #[inline(always)]
-fn affine<S: Simd>(
+pub(super) fn affine<S: Simd>(
     simd: S,
     [mean, factor, shift]: [&[f32]; 3],
     z: S::Vector,
@@ -133,23 +133,11 @@ impl Cpu {
         let channels = affine.mean.len();
         assert_eq!(dy.len(), z.len());
         let totals = self.mask_and_sum(channels, mask, dy, Some((affine, z)));
-        let (d_shift, centred) = totals.split_at(channels);
-        let pixels = (z.len() / channels) as f64;
-
-        // All of dz but `factor · g` is itself an affine function of z.
-        let (mut per_z, mut offset, mut d_scale) = (Vec::new(), Vec::new(), Vec::new());
-        for (channel, &reciprocal) in affine.reciprocal.iter().enumerate() {
-            let share = -f64::from(affine.factor[channel]) / pixels;
-            let slope = centred[channel] * f64::from(reciprocal);
-            d_scale.push(slope as f32);
-            per_z.push((share * slope * f64::from(reciprocal)) as f32);
-            offset.push((share * d_shift[channel]) as f32);
-        }
+        let (slopes, gradients) = Slopes::new(affine, &totals, z.len() / channels);
         let task_len = task_len(z.len(), channels);
-        (z.par_chunks_mut(task_len).zip(dy.par_chunks(task_len))).for_each(|(z, g)| {
-            dispatch!(self.isa, simd => z_gradient(simd, affine, &per_z, &offset, g, z));
-        });
-        [d_scale, d_shift.iter().map(|&sum| sum as f32).collect()]
+        (z.par_chunks_mut(task_len).zip(dy.par_chunks(task_len)))
+            .for_each(|(z, g)| dispatch!(self.isa, simd => slopes.z_gradient(simd, g, z)));
+        gradients
     }
 
     /// For a layer with a bias: turns `dy` into `g`, and returns the bias's gradient.
@@ -164,7 +152,7 @@ impl Cpu {
     }
 
     /// Masks `dy` in place. Returns each channel's `Σ g`, then its `Σ g·(z − mean)`.
-    fn mask_and_sum<T: Element>(
+    pub(super) fn mask_and_sum<T: Element>(
         &self,
         channels: usize,
         mask: Mask<T>,
@@ -186,6 +174,53 @@ impl Cpu {
             dispatch!(self.isa, simd => mask_and_sum(simd, mask, dy, norm, sums));
         });
         add_parts(&parts, 2 * channels)
+    }
+}
+
+/// `dz = factor · g + per_z · (z − mean) + offset`
+pub(super) struct Slopes<'a> {
+    norm: &'a Affine,
+    per_z: Vec<f32>,
+    offset: Vec<f32>,
+}
+
+impl<'a> Slopes<'a> {
+    /// From the totals of [`Cpu::mask_and_sum`]. Also returns `dγ` and `dβ`.
+    pub fn new(norm: &'a Affine, totals: &[f64], pixels: usize) -> (Self, [Vec<f32>; 2]) {
+        let (d_shift, centred) = totals.split_at(norm.mean.len());
+        let (mut per_z, mut offset, mut d_scale) = (Vec::new(), Vec::new(), Vec::new());
+        for (channel, &reciprocal) in norm.reciprocal.iter().enumerate() {
+            let share = -f64::from(norm.factor[channel]) / pixels as f64;
+            let slope = centred[channel] * f64::from(reciprocal);
+            d_scale.push(slope as f32);
+            per_z.push((share * slope * f64::from(reciprocal)) as f32);
+            offset.push((share * d_shift[channel]) as f32);
+        }
+        let d_shift = d_shift.iter().map(|&sum| sum as f32).collect();
+        (
+            Self {
+                norm,
+                per_z,
+                offset,
+            },
+            [d_scale, d_shift],
+        )
+    }
+
+    /// Replaces `z` with `dz`.
+    pub fn z_gradient<S: Simd, T: Element>(&self, simd: S, g: &[T], z: &mut [T]) {
+        vectorized!(simd, {
+            let channels = self.norm.mean.len();
+            let [mean, factor, _] = self.norm.terms(channels);
+            let terms = [mean, &self.per_z[..channels], &self.offset[..channels]];
+            for start in (0..z.len()).step_by(channels) {
+                let (z, g) = (&mut z[start..][..channels], &g[start..][..channels]);
+                for_vectors!(S, at in channels, {
+                    let rest = affine(simd, terms, simd.load(z, at), at);
+                    simd.store(z, at, simd.mul_add(simd.load(g, at), simd.load(factor, at), rest));
+                });
+            }
+        });
     }
 }
 
@@ -268,29 +303,6 @@ fn mask_and_sum<S: Simd, T: Element>(
                 }
                 simd.store(plain, at, simd.add(g, simd.load(plain, at)));
                 simd.store(centred, at, simd.mul_add(g, deviation, simd.load(centred, at)));
-            });
-        }
-    });
-}
-
-/// Replaces `z` with `factor · g + per_z · (z − mean) + offset`.
-fn z_gradient<S: Simd, T: Element>(
-    simd: S,
-    norm: &Affine,
-    per_z: &[f32],
-    offset: &[f32],
-    g: &[T],
-    z: &mut [T],
-) {
-    vectorized!(simd, {
-        let channels = norm.mean.len();
-        let [mean, factor, _] = norm.terms(channels);
-        let terms = [mean, &per_z[..channels], &offset[..channels]];
-        for start in (0..z.len()).step_by(channels) {
-            let (z, g) = (&mut z[start..][..channels], &g[start..][..channels]);
-            for_vectors!(S, at in channels, {
-                let rest = affine(simd, terms, simd.load(z, at), at);
-                simd.store(z, at, simd.mul_add(simd.load(g, at), simd.load(factor, at), rest));
             });
         }
     });

@@ -3,7 +3,7 @@
 //! Packed weights are `[groups, panels, taps, words, PANEL]`. A panel is as many of a group's
 //! target channels as one tile holds, and the words run over its source channels, one f32 or two
 //! bf16 to a word. Both are padded with zeros. Going forward the targets are the filters; going
-//! backward they are the input's channels.
+//! backward they are the input's channels. Where Winograd's method suits, its points are the taps.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::buffer::with_scratch;
 use super::disjoint::Disjoint;
 use super::simd::{Simd, dispatch, vectorized};
-use super::{Buffer, Cpu, Element, Isa, Shape};
+use super::{Buffer, Cpu, Element, Isa, Shape, winograd};
 
 /// One convolution's weights, for activations of type `T`.
 pub struct Packed<T> {
@@ -42,11 +42,42 @@ pub(super) struct Layout {
     pub panels: usize,
 }
 
+/// Where a panel lies among the channels.
+#[derive(Clone, Copy)]
+pub(super) struct Panel {
+    pub index: usize,
+    pub first_source: usize,
+    pub first_target: usize,
+    pub width: usize,
+}
+
+impl Panels {
+    /// Panics unless they were packed for panels as wide as `S`'s.
+    pub fn list<S: Simd>(&self) -> Vec<Panel> {
+        let layout = &self.layout;
+        assert_eq!(self.values.len(), layout.rows() * S::PANEL);
+        let panel = |index| {
+            let (group, first) = (index / layout.panels, index % layout.panels * S::PANEL);
+            Panel {
+                index,
+                first_source: group * layout.depth,
+                first_target: group * layout.width + first,
+                width: S::PANEL.min(layout.width - first),
+            }
+        };
+        (0..layout.groups * layout.panels).map(panel).collect()
+    }
+}
+
 impl Layout {
     fn new<S: Simd, T: Element>(shape: &Shape, depth: usize, width: usize) -> Self {
         Self {
             groups: shape.groups,
-            taps: shape.taps(),
+            taps: if winograd::suits(shape) {
+                winograd::POINTS
+            } else {
+                shape.taps()
+            },
             depth,
             words: depth.div_ceil(T::PER_WORD),
             width,
@@ -85,6 +116,14 @@ impl Cpu {
         weights: &[f32],
         backward: bool,
     ) -> Packed<T> {
+        let transformed = winograd::suits(shape).then(|| {
+            let mut points = self
+                .pool
+                .take(weights.len() / shape.taps() * winograd::POINTS);
+            winograd::transform_weights(simd, weights, &mut points);
+            points
+        });
+        let weights = transformed.as_deref().unwrap_or(weights);
         let filters = shape.filters_per_group();
         let ahead = Layout::new::<S, T>(shape, shape.depth, filters);
         let back = Layout::new::<S, T>(shape, filters, shape.depth);

@@ -162,7 +162,12 @@ fn convolutions_are_exact_on_whole_numbers() {
         (3, [29, 31], 16, 24, [3, 3], 1, 1, 1),
         (4, [13, 13], 300, 270, [1, 1], 1, 0, 1),
         (2, [4, 4], 320, 320, [3, 3], 1, 1, 1),
-        (8, [14, 14], 64, 64, [3, 3], 1, 1, 1),
+        (8, [14, 14], 65, 63, [3, 3], 1, 1, 1),
+        // Winograd's method: cells that overhang, an odd number of them, groups, large weights.
+        (1, [6, 6], 32, 48, [3, 3], 1, 1, 1),
+        (3, [13, 13], 96, 160, [3, 3], 1, 1, 2),
+        (5, [15, 18], 64, 64, [3, 3], 1, 1, 1),
+        (2, [8, 6], 144, 208, [3, 3], 1, 1, 1),
     ] {
         let geometry = Geometry {
             input,
@@ -221,6 +226,48 @@ fn elementwise_results<T: Element>(cpu: &Cpu, channels: usize) -> Vec<f32> {
     );
     results.extend(widen(&dz));
     results
+}
+
+#[test]
+fn a_norm_fused_into_pooling_gives_what_the_two_give_apart() {
+    fn check<T: Element>(cpu: &Cpu, pooling: &Pooling) {
+        let (channels, count) = (pooling.channels, 3 * pooling.input[0] * pooling.input[1]);
+        let moments = Moments {
+            mean: vec![0.5; channels],
+            variance: vec![4.0; channels],
+            count,
+        };
+        let norm = Affine::new(
+            &moments,
+            &integers(channels, 0),
+            &integers(channels, 1),
+            0.0,
+        );
+        let mut z = narrow::<T>(&integers(count * channels, 2));
+        let mut fused_z = z.clone();
+
+        let [y, places] = cpu.max_pool(pooling, &cpu.normalise(&z, &norm, None, true));
+        let mut dy = narrow::<T>(&integers(y.len(), 3));
+        let mut g = cpu.max_pool_backward(pooling, &places, &dy);
+        let gradients = cpu.norm_backward(&norm, Mask::Normed, &mut g, &mut z);
+
+        let [fused_y, places, winners] = cpu.normalise_and_pool(pooling, &fused_z, &norm);
+        let fused =
+            cpu.pooled_norm_backward(pooling, &norm, [&places, &winners], &mut dy, &mut fused_z);
+        assert_eq!((widen(&fused_y), fused), (widen(&y), gradients));
+        assert_eq!(widen(&fused_z), widen(&z));
+    }
+    for cpu in Isa::available().into_iter().map(Cpu::new) {
+        for (input, channels, padding) in [([8, 7], 19, 1), ([8, 7], 64, 0), ([1, 2], 3, 1)] {
+            let pooling = Pooling {
+                input,
+                channels,
+                padding,
+            };
+            check::<f32>(&cpu, &pooling);
+            check::<bf16>(&cpu, &pooling);
+        }
+    }
 }
 
 /// The layers' tests hold these kernels to burn's operations. This one needs no burn.

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::Element;
-use super::simd::Simd;
+use super::simd::{Simd, vectorized};
 
 pub const MAX_ROWS: usize = 6;
 
@@ -68,7 +68,8 @@ impl<S: Simd, const ROWS: usize, const COLUMNS: usize> Sums<S, ROWS, COLUMNS> {
     }
 }
 
-/// Work on a tile whose size is known at compile time.
+/// Work on a tile whose size is known at compile time. Each size is compiled as its own function,
+/// so that nothing competes with the sums for registers.
 pub trait TileKernel<S: Simd> {
     fn run<const ROWS: usize, const COLUMNS: usize>(&mut self, simd: S);
 }
@@ -88,12 +89,12 @@ pub fn run_tile<S: Simd>(simd: S, rows: usize, width: usize, kernel: &mut impl T
 #[inline(always)]
 fn run_rows<S: Simd, const COLUMNS: usize>(simd: S, rows: usize, kernel: &mut impl TileKernel<S>) {
     match rows {
-        1 => kernel.run::<1, COLUMNS>(simd),
-        2 => kernel.run::<2, COLUMNS>(simd),
-        3 => kernel.run::<3, COLUMNS>(simd),
-        4 => kernel.run::<4, COLUMNS>(simd),
-        5 => kernel.run::<5, COLUMNS>(simd),
-        6 => kernel.run::<6, COLUMNS>(simd),
+        1 => vectorized!(simd, kernel.run::<1, COLUMNS>(simd)),
+        2 => vectorized!(simd, kernel.run::<2, COLUMNS>(simd)),
+        3 => vectorized!(simd, kernel.run::<3, COLUMNS>(simd)),
+        4 => vectorized!(simd, kernel.run::<4, COLUMNS>(simd)),
+        5 => vectorized!(simd, kernel.run::<5, COLUMNS>(simd)),
+        6 => vectorized!(simd, kernel.run::<6, COLUMNS>(simd)),
         _ => unreachable!("a tile has 1 to {MAX_ROWS} rows"),
     }
 }

@@ -7,7 +7,7 @@ use burn::backend::flex::FlexTensor;
 use super::extension::{Fused, Value, dims, tensor, values, values_mut};
 use crate::Gradient;
 use crate::kernels::{Affine, Buffer, Cpu, Finish, Mask, Packed, Pooling, Shape};
-use crate::network::{Conv, NORM_EPSILON};
+use crate::network::{Conv, NORM_EPSILON, Norm};
 use crate::spec::with_element;
 
 /// A convolution's parameters, ready for the kernels.
@@ -65,63 +65,96 @@ impl Sink {
     }
 }
 
+/// A [`Conv`], perhaps with the max pooling that follows it.
 pub struct ConvLayer<T> {
     cpu: Arc<Cpu>,
     weights: Arc<ConvWeights<T>>,
     sink: Sink,
+    /// Only behind a norm and a ReLU, with no residual.
+    pooling: Option<Pooling>,
+    kept: Kept<T>,
+}
+
+/// What a convolution's backward pass needs from its forward pass.
+struct Kept<T> {
     has_residual: bool,
     /// The norm, and the bare convolution under it.
     normed: Option<(Affine, Buffer<T>)>,
+    /// The output, where nothing else shows what the ReLU let through.
     y: Option<FlexTensor>,
+    /// The places of the maxima, and the bare convolution there.
+    maxima: Option<[Buffer<T>; 2]>,
 }
 
-impl<T> ConvLayer<T> {
-    pub fn new(cpu: Arc<Cpu>, weights: Arc<ConvWeights<T>>, sink: Sink) -> Self {
+impl<T: Value> ConvLayer<T> {
+    pub fn new(
+        cpu: Arc<Cpu>,
+        weights: Arc<ConvWeights<T>>,
+        sink: Sink,
+        pooling: Option<Pooling>,
+    ) -> Self {
+        let kept = Kept {
+            has_residual: false,
+            normed: None,
+            y: None,
+            maxima: None,
+        };
         Self {
             cpu,
             weights,
             sink,
-            has_residual: false,
-            normed: None,
-            y: None,
+            pooling,
+            kept,
         }
+    }
+
+    fn convolve_and_normalise(
+        &mut self,
+        norm: &Norm,
+        x: &[T],
+        residual: Option<&[T]>,
+    ) -> Buffer<T> {
+        let (cpu, weights) = (&self.cpu, &self.weights);
+        let (z, moments) = cpu.convolve_and_measure(&weights.packed, x);
+        self.sink.with(|gradient| {
+            gradient.set_statistics(norm, &moments.mean, &moments.variance, moments.count);
+        });
+        let affine = Affine::new(&moments, &weights.scale, &weights.bias, NORM_EPSILON);
+        let y = match &self.pooling {
+            None => cpu.normalise(&z, &affine, residual, weights.conv.relu),
+            Some(pooling) => {
+                let [y, places, winners] = cpu.normalise_and_pool(pooling, &z, &affine);
+                self.kept.maxima = Some([places, winners]);
+                y
+            }
+        };
+        self.kept.normed = Some((affine, z));
+        y
     }
 }
 
 impl<T: Value> Fused for ConvLayer<T> {
     fn forward(&mut self, x: &FlexTensor, residual: Option<&FlexTensor>) -> FlexTensor {
-        let ConvWeights {
-            conv,
-            packed,
-            bias,
-            scale,
-        } = &*self.weights;
+        let weights = self.weights.clone();
+        let (conv, bias) = (&weights.conv, &weights.bias);
         let (residual, relu) = (residual.map(values), conv.relu);
         let y = match &conv.norm {
-            None => self.cpu.convolve(
-                packed,
-                values(x),
-                Finish {
+            Some(norm) => self.convolve_and_normalise(norm, values(x), residual),
+            None => {
+                let finish = Finish {
                     bias,
                     residual,
                     relu,
-                },
-            ),
-            Some(norm) => {
-                let (z, moments) = self.cpu.convolve_and_measure(packed, values(x));
-                self.sink.with(|gradient| {
-                    gradient.set_statistics(norm, &moments.mean, &moments.variance, moments.count);
-                });
-                let affine = Affine::new(&moments, scale, bias, NORM_EPSILON);
-                let y = self.cpu.normalise(&z, &affine, residual, relu);
-                self.normed = Some((affine, z));
-                y
+                };
+                self.cpu.convolve(&weights.packed, values(x), finish)
             }
         };
-        let [height, width] = conv.geometry.output();
+        let [height, width] = self
+            .pooling
+            .map_or(conv.geometry.output(), |pooling| pooling.output());
         let y = tensor(y, [dims(x)[0], height, width, conv.geometry.filters]);
-        self.has_residual = residual.is_some();
-        self.y = (relu && (self.has_residual || conv.norm.is_none())).then(|| y.clone());
+        self.kept.has_residual = residual.is_some();
+        self.kept.y = (relu && (residual.is_some() || conv.norm.is_none())).then(|| y.clone());
         y
     }
 
@@ -131,23 +164,29 @@ impl<T: Value> Fused for ConvLayer<T> {
         mut dy: FlexTensor,
         pending: Option<FlexTensor>,
     ) -> [Option<FlexTensor>; 2] {
-        let (cpu, ConvWeights { conv, packed, .. }) = (&self.cpu, &*self.weights);
-        let mask = match &self.y {
+        let (cpu, kept) = (&self.cpu, &mut self.kept);
+        let ConvWeights { conv, packed, .. } = &*self.weights;
+        let mask = match &kept.y {
             Some(y) => Mask::Output(values(y)),
             None if conv.relu => Mask::Normed,
             None => Mask::NoRelu,
         };
         let g = values_mut::<T>(&mut dy);
-        let (dz, d_scale, d_bias): (&[T], _, _) = match &mut self.normed {
-            Some((affine, z)) => {
-                let [d_scale, d_bias] = cpu.norm_backward(affine, mask, g, z);
-                (z, d_scale, d_bias)
-            }
-            None => {
-                let d_bias = cpu.bias_backward(conv.geometry.filters, mask, g);
-                (g, Vec::new(), d_bias)
-            }
-        };
+        let ([d_scale, d_bias], dz): (_, &[T]) =
+            match (&mut kept.normed, self.pooling.zip(kept.maxima.as_ref())) {
+                (Some((affine, z)), None) => (cpu.norm_backward(affine, mask, g, z), z),
+                (Some((affine, z)), Some((pooling, [places, winners]))) => (
+                    cpu.pooled_norm_backward(&pooling, affine, [places, winners], g, z),
+                    z,
+                ),
+                (None, _) => (
+                    [
+                        Vec::new(),
+                        cpu.bias_backward(conv.geometry.filters, mask, g),
+                    ],
+                    g,
+                ),
+            };
         self.sink.with(|gradient| {
             if let Some(norm) = &conv.norm {
                 gradient.set_values(norm.scale.clone(), &d_scale);
@@ -165,7 +204,7 @@ impl<T: Value> Fused for ConvLayer<T> {
             cpu.input_gradient(packed, dz, values_mut(&mut dx), add);
             dx
         });
-        [dx, self.has_residual.then_some(dy)]
+        [dx, kept.has_residual.then_some(dy)]
     }
 }
 

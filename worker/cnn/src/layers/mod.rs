@@ -65,6 +65,11 @@ trait Layers {
     fn max_pool(&mut self, x: Tensor<4>, padding: usize) -> Tensor<4>;
     fn response_norm(&mut self, x: Tensor<4>) -> Tensor<4>;
     fn average(&mut self, x: Tensor<4>) -> Tensor<4>;
+
+    fn conv_and_pool(&mut self, conv: &Conv, x: Tensor<4>, padding: usize) -> Tensor<4> {
+        let y = self.conv(conv, x, None);
+        self.max_pool(y, padding)
+    }
 }
 
 /// The logits, `[images, 1, 1, classes]`. Dropout applies where there are seeds.
@@ -75,16 +80,23 @@ fn forward(
     dropout_seeds: Option<&[u64]>,
 ) -> Tensor<4> {
     let mut x = layers.input(network, pixels);
-    for (position, layer) in network.layers.iter().enumerate() {
+    let mut rest = network.layers.iter().enumerate().peekable();
+    while let Some((position, layer)) = rest.next() {
         x = match layer {
-            Layer::Conv(conv) => layers.conv(conv, x, None),
+            Layer::Conv(conv) => match rest.peek() {
+                Some(&(_, &Layer::MaxPool { padding })) => {
+                    rest.next();
+                    layers.conv_and_pool(conv, x, padding)
+                }
+                _ => layers.conv(conv, x, None),
+            },
             Layer::Residual { path, shortcut } => {
                 let residual = match shortcut {
                     Some(conv) => layers.conv(conv, x.clone(), None),
                     None => x.clone(),
                 };
-                let (last, rest) = path.split_last().expect("a block has convolutions");
-                let x = rest.iter().fold(x, |x, conv| layers.conv(conv, x, None));
+                let (last, others) = path.split_last().expect("a block has convolutions");
+                let x = others.iter().fold(x, |x, conv| layers.conv(conv, x, None));
                 layers.conv(last, x, Some(residual))
             }
             Layer::MaxPool { padding } => layers.max_pool(x, *padding),

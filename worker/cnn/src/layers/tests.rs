@@ -194,6 +194,41 @@ fn residual_blocks_match() {
 }
 
 #[test]
+fn winograd_convolutions_match() {
+    for (side, groups) in [(8, 1), (13, 2)] {
+        let body = |net: &mut Builder| {
+            let conv = net.normed(
+                "conv",
+                "norm",
+                Filters {
+                    groups,
+                    ..Filters::new(96, 3, 1)
+                },
+                1.0,
+            );
+            net.push(Layer::Conv(Conv {
+                relu: false,
+                ..conv
+            }));
+        };
+        compare(around(side, Filters::new(64, 3, 1), body), 3, ONE_LAYER);
+    }
+}
+
+#[test]
+fn a_norm_fused_into_pooling_matches() {
+    for (side, scale) in [(8, 1.0), (9, -1.0)] {
+        let body = |net: &mut Builder| {
+            let conv = net.normed("conv", "norm", Filters::new(21, 3, 1), scale);
+            net.push(Layer::Conv(conv));
+            net.push(Layer::MaxPool { padding: 1 });
+        };
+        // The fused layer finds its maxima before rounding, which settles some ties the other way.
+        compare(around(side, Filters::new(6, 3, 1), body), 3, [1e-4, 0.15]);
+    }
+}
+
+#[test]
 fn max_pooling_matches() {
     for (side, channels, padding) in [(9, 19, 0), (8, 5, 0), (9, 64, 1), (8, 33, 1)] {
         let body = |net: &mut Builder| net.push(Layer::MaxPool { padding });

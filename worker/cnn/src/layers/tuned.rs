@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::extension::{Value, apply, tensor};
 use super::fused::{ConvLayer, ConvWeights, Plain, PlainLayer, Sink};
 use super::{Engine, Layers, Purpose, download, forward, normalise, objective};
-use crate::kernels::{Cpu, Isa};
+use crate::kernels::{Cpu, Isa, Pooling};
 use crate::network::{Conv, Network};
 use crate::spec::with_element;
 use crate::{Error, Gradient, Lane, Precision};
@@ -110,6 +110,23 @@ impl Pass<'_> {
         Tensor::from_primitive::<Flex>(tensor(values, [images, height, width, 3]))
     }
 
+    fn fused(
+        &self,
+        conv: &Conv,
+        pooling: Option<Pooling>,
+        x: Tensor<4>,
+        residual: Option<Tensor<4>>,
+    ) -> Tensor<4> {
+        let (cpu, weights) = (
+            self.engine.cpu.clone(),
+            self.engine.weights[conv.index].clone(),
+        );
+        with_element!(conv.precision, T => {
+            let weights = weights.downcast::<ConvWeights<T>>().expect("loaded for this network");
+            apply(ConvLayer::new(cpu, weights, self.sink.clone(), pooling), x, residual)
+        })
+    }
+
     fn plain(&self, kind: Plain, x: Tensor<4>) -> Tensor<4> {
         let precision = match x.dtype() {
             DType::BF16 => Precision::Bf16,
@@ -133,12 +150,20 @@ impl Layers for Pass<'_> {
     }
 
     fn conv(&mut self, conv: &Conv, x: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4> {
-        let weights = self.engine.weights[conv.index].clone();
-        with_element!(conv.precision, T => {
-            let weights = weights.downcast::<ConvWeights<T>>().expect("loaded for this network");
-            let layer = ConvLayer::new(self.engine.cpu.clone(), weights, self.sink.clone());
-            apply(layer, x, residual)
-        })
+        self.fused(conv, None, x, residual)
+    }
+
+    fn conv_and_pool(&mut self, conv: &Conv, x: Tensor<4>, padding: usize) -> Tensor<4> {
+        if conv.norm.is_none() || !conv.relu {
+            let y = self.conv(conv, x, None);
+            return self.max_pool(y, padding);
+        }
+        let pooling = Pooling {
+            input: conv.geometry.output(),
+            channels: conv.geometry.filters,
+            padding,
+        };
+        self.fused(conv, Some(pooling), x, None)
     }
 
     fn max_pool(&mut self, x: Tensor<4>, padding: usize) -> Tensor<4> {

@@ -46,6 +46,22 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     }
 
     #[inline(always)]
+    fn round_pair(self, first: __m512, second: __m512) -> __m512 {
+        if !BF16 {
+            return self.pair(self.round_bf16(first), self.round_bf16(second));
+        }
+        // SAFETY: `self` proves the instruction set, and both types are 64 bytes of plain data.
+        unsafe {
+            let halves = transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(second, first));
+            // Word `i` takes values `i` and `16 + i`.
+            let lanes = _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+            let order = _mm512_mullo_epi32(lanes, _mm512_set1_epi32(0x1_0001));
+            let order = _mm512_add_epi32(order, _mm512_set1_epi32(16 << 16));
+            _mm512_castsi512_ps(_mm512_permutexvar_epi16(order, halves))
+        }
+    }
+
+    #[inline(always)]
     fn dot_pairs(self, a: __m512, b: __m512, c: __m512) -> __m512 {
         if !BF16 {
             return super::emulate_dot_pairs(self, a, b, c);

@@ -75,6 +75,12 @@ pub trait Simd: Copy + Send + Sync {
     fn first_of_pair(self, pairs: Self::Vector) -> Self::Vector;
     fn second_of_pair(self, pairs: Self::Vector) -> Self::Vector;
 
+    /// Rounds two vectors to bf16 and joins them.
+    #[inline(always)]
+    fn round_pair(self, first: Self::Vector, second: Self::Vector) -> Self::Vector {
+        self.pair(self.round_bf16(first), self.round_bf16(second))
+    }
+
     /// `a.first * b.first + a.second * b.second + c`.
     #[inline(always)]
     fn dot_pairs(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
