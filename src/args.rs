@@ -37,7 +37,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Draw a small set of look-alike objects, and train on it with two workers
-    Demo,
+    Demo(RunArgs),
     /// Read a folder of photos into the store
     #[command(after_help = "Example: fieldmark pack photos/ --name cars")]
     Pack(PackArgs),
@@ -61,7 +61,11 @@ pub enum Command {
         local: LocalArgs,
     },
     /// Stop a job, and keep its checkpoints
-    Cancel { job: Name },
+    Cancel {
+        job: Name,
+        #[command(flatten)]
+        local: LocalArgs,
+    },
     /// Continue a stopped, failed or cancelled job from its last checkpoint
     Resume {
         job: Name,
@@ -152,7 +156,7 @@ pub struct TrainArgs {
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// auto is mixed precision where the job's first workers have it
-    #[arg(long, value_name = "auto|f32|bf16", default_value = "auto")]
+    #[arg(long, value_parser = precision(), default_value = "auto")]
     pub precision: Auto<Precision>,
     #[command(flatten)]
     pub run: RunArgs,
@@ -174,7 +178,7 @@ pub struct EvaluateArgs {
     pub run: RunArgs,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Running (none of this changes the result)")]
 pub struct RunArgs {
     /// Return once the job is safely recorded
@@ -230,12 +234,9 @@ impl<T> Default for Auto<T> {
     }
 }
 
-impl<T: FromStr> FromStr for Auto<T> {
-    type Err = T::Err;
-
-    fn from_str(text: &str) -> Result<Self, T::Err> {
-        (text != "auto").then(|| text.parse()).transpose().map(Self)
-    }
+fn precision() -> impl TypedValueParser<Value = Auto<Precision>> {
+    let words = [&["auto"], Precision::VARIANTS].concat();
+    PossibleValuesParser::new(words).map(|word| Auto(word.parse().ok()))
 }
 
 fn device(text: &str) -> Result<Auto<Device>, &'static str> {

@@ -13,7 +13,7 @@ use crate::{
 
 const DRAWN: &str = "The demo's pictures are drawn by fieldmark; they are not photographs.";
 
-pub async fn demo(store: &Store) -> Result<Answer> {
+pub async fn demo(store: &Store, run: RunArgs) -> Result<Answer> {
     eprintln!("{DRAWN}");
     let (dataset, job): (Name, Name) = ("demo-drawings".parse()?, "demo".parse()?);
     let folder = tempfile::tempdir()?;
@@ -25,7 +25,7 @@ pub async fn demo(store: &Store) -> Result<Answer> {
     };
     let packed = datasets::pack(store, source).await?.json;
     eprintln!(
-        "Packed {} pictures of {} look-alike classes. Training a ResNet-18 from scratch on two workers.",
+        "Packed {} pictures of {} look-alike classes. Training a ResNet-18 from scratch.",
         packed["images"], packed["classes"]
     );
     let settings = pb::TrainSettings {
@@ -38,8 +38,8 @@ pub async fn demo(store: &Store) -> Result<Answer> {
         settings: Some(settings),
     };
     let run = RunArgs {
-        min_workers: Some(2),
-        ..Default::default()
+        min_workers: run.min_workers.or(run.local.local).or(Some(2)),
+        ..run
     };
     let mut answer = follow::submit(store, Some(job), Kind::Train(train), run).await?;
     answer.json["drawn"] = true.into();

@@ -59,7 +59,7 @@ pub async fn follow(
     };
     let was_embedded = link.is_embedded();
     if attended.is_none() && was_embedded {
-        eprintln!("Writing a checkpoint. Interrupt again to stop at once.");
+        eprintln!("Saving any new steps. Interrupt again to stop at once.");
     }
     let closed = tokio::select! {
         closed = link.close() => closed,
@@ -87,7 +87,7 @@ pub async fn follow(
             job.step, job.steps
         )),
         _ if interrupted => answer.failing(format!(
-            "detached from the job {name}, which goes on; `fieldmark wait {name}` follows it and \
+            "detached from the job {name}, which stays with its cluster; `fieldmark wait {name}` follows it and \
              `fieldmark cancel {name}` stops it"
         )),
         _ => Answer {

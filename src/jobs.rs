@@ -75,8 +75,8 @@ pub async fn resume(store: &Store, name: Name, run: RunArgs) -> Result<Answer> {
     follow(Link::open(store, run.local).await?, run.detach, resume).await
 }
 
-pub async fn cancel(store: &Store, name: Name) -> Result<Answer> {
-    let mut link = Link::open(store, LocalArgs::default()).await?;
+pub async fn cancel(store: &Store, name: Name, local: LocalArgs) -> Result<Answer> {
+    let mut link = Link::open(store, local).await?;
     let mut job = recorded(&link, &name)?;
     if !job.has_ended() {
         let request = pb::CancelJobRequest {

@@ -47,7 +47,7 @@ async fn main() {
 async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
     let store = &Store::open(store)?;
     match command {
-        Command::Demo => demo::demo(store).await,
+        Command::Demo(run) => demo::demo(store, run).await,
         Command::Pack(args) => datasets::pack(store, args).await,
         Command::Inspect(args) => datasets::inspect(store, args).await,
         Command::Train(args) => train::train(store, *args).await,
@@ -55,7 +55,7 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
         Command::Jobs => jobs::list(store).await,
         Command::Status { job } => jobs::status(store, job).await,
         Command::Wait { job, local } => jobs::wait(store, job, local).await,
-        Command::Cancel { job } => jobs::cancel(store, job).await,
+        Command::Cancel { job, local } => jobs::cancel(store, job, local).await,
         Command::Resume { job, run } => jobs::resume(store, job, run).await,
         Command::Coordinator(args) => servers::coordinator(store, args).await,
         Command::Worker(args) => servers::worker(store, args).await,

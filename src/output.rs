@@ -163,10 +163,10 @@ fn job_text(job: &pb::JobStatus) -> String {
         );
         line(
             "loss",
-            format!(
-                "{first:.3} in epoch 1, {last:.3} in epoch {}",
-                training.epoch_losses.len()
-            ),
+            match training.epoch_losses.len() {
+                1 => format!("{first:.3} in epoch 1"),
+                epochs => format!("{first:.3} in epoch 1, {last:.3} in epoch {epochs}"),
+            },
         );
         if let Some(weights) = &training.weights_sha256 {
             line("weights", weights.clone());

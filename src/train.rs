@@ -1,7 +1,12 @@
 //! `train` and `evaluate`.
 
 use anyhow::Result;
-use fieldmark_common::{Store, dataset::Manifest, settings::TrainSettings, wire::sampling_to_wire};
+use fieldmark_common::{
+    Store,
+    dataset::Manifest,
+    settings::TrainSettings,
+    wire::{Invalid, sampling_to_wire},
+};
 use fieldmark_proto as pb;
 use pb::submit_job_request::Kind;
 
@@ -31,7 +36,7 @@ pub async fn train(store: &Store, args: TrainArgs) -> Result<Answer> {
         seed: args.seed,
         precision: args.precision.0.map_or(0, Into::into),
     })?;
-    fieldmark_worker::check_network(&settings, None)?;
+    fieldmark_worker::check_network(&settings, None).map_err(|cause| Invalid(cause.to_string()))?;
     // A mistyped name should not cost a download.
     Manifest::named(store, &args.dataset).await?;
     settings.weights = weights::provide(store, &settings, args.weights.as_deref()).await?;

@@ -52,9 +52,8 @@ pub async fn provide(
     let key = layout::hub_model(&source);
     if let Some(known) = store.get_opt(&key).await? {
         let weights = HubModel::decode(&key, &known)?.weights;
-        if let Some(bytes) = store.get_opt(&layout::pretrained(&weights)).await?
-            && Digest::of(&bytes) == weights
-        {
+        // A copy that is lost or damaged is fetched again.
+        if let Ok(bytes) = store.get_content(layout::pretrained, &weights).await {
             check(settings, &source, &bytes)?;
             return Ok(Some(weights));
         }
@@ -101,7 +100,6 @@ fn check(settings: &TrainSettings, source: &str, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Stores the weights, unless a sound copy is there.
 async fn keep(
     store: &Store,
     settings: &TrainSettings,
@@ -109,16 +107,7 @@ async fn keep(
     bytes: Bytes,
 ) -> Result<Digest> {
     check(settings, source, &bytes)?;
-    let digest = Digest::of(&bytes);
-    let key = layout::pretrained(&digest);
-    if store
-        .get_opt(&key)
-        .await?
-        .is_none_or(|stored| stored != bytes)
-    {
-        store.put(&key, bytes).await?;
-    }
-    Ok(digest)
+    Ok(store.put_content(layout::pretrained, bytes).await?)
 }
 
 #[cfg(test)]

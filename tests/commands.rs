@@ -25,6 +25,8 @@ fn bad_pictures_are_skipped_and_named() {
     .unwrap();
     fs::write(site.path("photos/train/b/page.jpg"), "<html>").unwrap();
 
+    fs::write(site.path("photos/prices.csv"), b"caf\xe9,3\n").unwrap();
+
     let packed = site.json("pack photos --name mine");
     let skipped = packed["skipped"]
         .as_array()
@@ -104,7 +106,7 @@ fn mistakes_get_a_message_that_names_the_cause() {
             1,
             "cannot read the weights lost",
         ),
-        ("train small --name a --model alexnet --size 32", 1, "32"),
+        ("train small --name a --model alexnet --size 32", 2, "32"),
         ("worker --device cuda:99", 1, "cuda:99"),
         ("pack nowhere --name a", 1, "nowhere"),
         ("evaluate nobody", 1, "no job is named nobody"),

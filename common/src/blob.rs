@@ -41,9 +41,7 @@ impl Blob {
 }
 
 async fn checksum(bytes: Bytes) -> u64 {
-    tokio::task::spawn_blocking(move || xxh3_64(&bytes))
-        .await
-        .expect("hashing does not panic")
+    crate::off_runtime(move || xxh3_64(&bytes)).await
 }
 
 #[cfg(test)]

@@ -150,10 +150,7 @@ impl Job {
                     .extract_if(.., |kept| kept.round == round)
                     .collect();
             }
-            Change::Trained(model) => {
-                self.model = Some(model);
-                return std::mem::take(&mut self.checkpoints);
-            }
+            Change::Trained(model) => self.model = Some(model),
             Change::PartDone {
                 stage,
                 part,
@@ -165,6 +162,7 @@ impl Job {
                 self.ending = Some(ending);
                 if self.is_done() {
                     self.parts.clear();
+                    return std::mem::take(&mut self.checkpoints);
                 }
             }
         }

@@ -194,16 +194,16 @@ impl Shell {
             Effect::Record(record) => self.append(&record).await?,
             Effect::Send(worker, order) => {
                 // A closed stream is followed by its own `Left`.
-                self.outboxes
-                    .get(&worker)
-                    .map(|outbox| outbox.send(Ok(order.into())));
+                if let Some(outbox) = self.outboxes.get(&worker) {
+                    let _ = outbox.send(Ok(order.into()));
+                }
             }
             Effect::Dismiss(worker) => {
                 tracing::warn!(worker = worker.0, "a worker's lease expired");
                 let expired = Status::aborted("the worker's lease expired");
-                self.outboxes
-                    .remove(&worker)
-                    .map(|outbox| outbox.send(Err(expired)));
+                if let Some(outbox) = self.outboxes.remove(&worker) {
+                    let _ = outbox.send(Err(expired));
+                }
             }
             Effect::Delete(key) => self.tidy(async move { store.delete(&key).await }),
             Effect::DeleteUnder(key) => self.tidy(async move { store.delete_under(&key).await }),

@@ -23,6 +23,7 @@ pub use demo::draw_demo;
 use fieldmark_common::{
     Name, Store,
     dataset::{self, Dataset, Manifest, Version},
+    off_runtime,
 };
 pub use packing::pack;
 pub use summary::Summary;
@@ -86,7 +87,7 @@ pub async fn inspect(store: &Store, name: &Name, csv: Option<&Path>) -> Result<S
     let manifest = Manifest::load(store, &version.manifest).await?;
     if let Some(path) = csv.map(Path::to_owned) {
         let dataset = Dataset::load(store, &version.manifest).await?;
-        blocking(move || export::write_dataset(&dataset, &path)).await?;
+        off_runtime(move || export::write_dataset(&dataset, &path)).await?;
     }
     Ok(Summary::new(
         name,
@@ -94,15 +95,4 @@ pub async fn inspect(store: &Store, name: &Name, csv: Option<&Path>) -> Result<S
         &manifest,
         version.report(store).await?,
     ))
-}
-
-/// Starts `work` at once, off the async threads.
-fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> impl Future<Output = T> {
-    let task = tokio::task::spawn_blocking(work);
-    async {
-        task.await
-            .unwrap_or_else(|ended| std::panic::resume_unwind(ended.into_panic()))
-    }
 }

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    Error, Request, Summary, blocking,
+    Error, Request, Summary,
     entry::Entry,
     layout::{self, Listing},
     prepare::{Prepared, fingerprint, prepare},
@@ -44,7 +44,7 @@ pub async fn pack(
     } = request;
     let (folder, store_folder) = (source.clone(), store.folder().map(Path::to_owned));
     let (sender, mut batches) = mpsc::channel(BATCHES_AHEAD);
-    let converting = blocking(move || -> Result<Report, Error> {
+    let converting = fieldmark_common::off_runtime(move || -> Result<Report, Error> {
         let source = Source::walk(&source, store_folder.as_deref())?;
         let mut listing = layout::read(&source, annotations.as_deref())?;
         let root = source.into_root();

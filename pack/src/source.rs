@@ -123,10 +123,9 @@ pub fn relative(root: &Path, path: &Path) -> String {
 
 /// Reads UTF-8, or UTF-16 that starts with a byte-order mark. Messages call the file `name`.
 pub fn read_text(path: &Path, name: &str) -> Result<String, Error> {
-    let bytes = fs::read(path).map_err(Error::file("read", path))?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, malformed) = read_lossily(path)?;
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
-        None => Ok(text.into_owned()),
+        None => Ok(text),
         Some(at) => {
             let place = Place {
                 file: name.into(),
@@ -135,6 +134,13 @@ pub fn read_text(path: &Path, name: &str) -> Result<String, Error> {
             Err(place.error("this is not UTF-8 text; save the file as \"CSV UTF-8\" or UTF-8"))
         }
     }
+}
+
+/// A file's text, and whether any of it had to be replaced.
+pub fn read_lossily(path: &Path) -> Result<(String, bool), Error> {
+    let bytes = fs::read(path).map_err(Error::file("read", path))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    Ok((text.into_owned(), malformed))
 }
 
 fn is_litter(path: &Path) -> bool {

@@ -115,7 +115,7 @@ impl Loader {
             .splice(.., seeds.iter().map(|seeds| seeds.dropout));
 
         let (spec, boxes) = (self.settings.crop(), self.settings.boxes);
-        let crop_bytes = (spec.side * spec.side * 3) as usize;
+        let crop_bytes = spec.bytes();
         self.pixels.resize(ids.len() * crop_bytes, 0);
         let crops = self
             .pixels

@@ -11,7 +11,6 @@ use fieldmark_common::{
     layout,
     model::ModelCard,
     settings::TrainSettings,
-    store,
     task::{Action, Compute, Computed, Origin, Output, Update, Upload},
 };
 use futures::future::{ready, try_join_all};
@@ -61,7 +60,7 @@ impl Trainer {
             (None, weights) => {
                 let weights = weights
                     .as_ref()
-                    .map(|weights| pretrained(machine, weights))
+                    .map(|weights| runtime.block_on(store.get_content(layout::pretrained, weights)))
                     .transpose()?;
                 Replica::new(&spec, *device, weights.as_deref())?
             }
@@ -113,6 +112,9 @@ impl Trainer {
                 )
             }
             Action::SaveModel => {
+                // No step follows the last to show that it left good weights, so try them on a lane.
+                self.loader.prepare(machine, self.round, 0..1);
+                finite(self.gradient(machine, 0..1)?)?;
                 let (weights, weights_sha256) = (self.replica.model(), self.digest());
                 let (classes, settings) = (self.loader.classes().to_vec(), self.settings.clone());
                 Box::pin(async move {
@@ -162,7 +164,7 @@ impl Trainer {
         }
         let (mut loss, mut uploads) = (0.0, Vec::new());
         for lanes in tree::cover(self.all_lanes(), &compute.lanes) {
-            let gradient = Arc::new(self.gradient(machine, lanes.clone())?);
+            let gradient = Arc::new(finite(self.gradient(machine, lanes.clone())?)?);
             loss += gradient.loss_sum();
             let key = layout::upload(&lease.job, lease.task, self.round, lanes.start);
             self.uploaded.insert(key.to_string(), gradient.clone());
@@ -188,12 +190,7 @@ impl Trainer {
                 return Ok(None);
             }
             let lane = self.loader.lane(machine, self.round, node.start)?;
-            let gradient = self.replica.gradient(&lane)?;
-            // `apply` checks the rest.
-            if !gradient.loss_sum().is_finite() {
-                return Err(Fault::Network(fieldmark_cnn::Error::NotFinite));
-            }
-            Ok(Some(gradient))
+            Ok(Some(self.replica.gradient(&lane)?))
         };
         tree::sum(node, &mut of_lane, &Gradient::add)
     }
@@ -236,14 +233,10 @@ impl Trainer {
     }
 }
 
-fn pretrained(machine: &Machine, weights: &Digest) -> Result<Bytes, store::Error> {
-    let key = layout::pretrained(weights);
-    let bytes = machine.runtime.block_on(machine.store.get(&key))?;
-    if Digest::of(&bytes) != *weights {
-        return Err(store::Error::Damaged {
-            location: machine.store.to_string(),
-            key,
-        });
+fn finite(gradient: Gradient) -> Result<Gradient, fieldmark_cnn::Error> {
+    if gradient.is_finite() {
+        Ok(gradient)
+    } else {
+        Err(fieldmark_cnn::Error::NotFinite)
     }
-    Ok(bytes)
 }

@@ -6,13 +6,11 @@
 use fieldmark_imaging::{PixelBox, Size};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Error, FORMAT, Manifest, Split,
-    objects::{Kind, off_runtime},
-};
+use super::{Error, FORMAT, Manifest, Split, objects::Kind};
 use crate::{
     Digest, Store,
     document::{self, check_format},
+    off_runtime,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,11 +9,8 @@ use std::collections::BTreeMap;
 use fieldmark_imaging::{PixelBox, Size};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{
-    Error, Manifest, Sample, Shard, Split, index,
-    objects::{Kind, off_runtime},
-};
-use crate::{Digest, Store, document::Document};
+use super::{Error, Manifest, Sample, Shard, Split, index, objects::Kind};
+use crate::{Digest, Store, document::Document, off_runtime};
 
 /// A shard is closed once it holds this much.
 const SHARD_BYTES: usize = 16 << 20;

@@ -18,7 +18,7 @@ use crate::{
 /// What is wrong with a message.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Invalid(String);
+pub struct Invalid(pub String);
 
 impl From<Invalid> for tonic::Status {
     fn from(invalid: Invalid) -> Self {

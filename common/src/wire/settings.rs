@@ -49,8 +49,10 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
         let batch = within("batch", given.batch.unwrap_or(batch), 1..=65_536)?;
         let lanes = given.lanes.unwrap_or(default_lanes(batch));
         let lr = given.lr.unwrap_or(lr);
-        if !(lr > 0.0 && lr.is_finite()) {
-            return Err(Invalid(format!("lr must be a number above 0, not {lr}")));
+        if !(lr > 0.0 && (lr as f32).is_finite()) {
+            return Err(Invalid(format!(
+                "lr must be a finite number above 0, not {lr:?}"
+            )));
         }
         if let Some(steps) = given.sync_every.filter(|&steps| steps != 1) {
             return Err(Invalid(format!(

@@ -1,12 +1,12 @@
 //! A job that is being run: it moves from stage to stage, and decides what a failure means.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use fieldmark_common::{
     Name,
     job::{Ending, Job, JobSpec},
     ledger::Change,
-    task::{Failure, FailureKind, Output, Report, TaskId},
+    task::{Failure, FailureKind, Report},
 };
 use fieldmark_proto as pb;
 
@@ -15,40 +15,20 @@ use super::{
     cluster::{Cluster, Turn},
     mapping::Mapping,
     plan::{self, Next},
+    stage::{Piece, Setback, Stage},
     training::Training,
 };
 
-/// Attempts at the same step before the job fails, so that a bad task cannot go on killing workers.
+/// Attempts at the same piece of work before the job fails, so that a bad task cannot go on killing workers.
 const MAX_ATTEMPTS: u32 = 4;
 /// Workers lost within this pause count as one attempt: a whole fleet may be pre-empted at once.
 const PAUSE: Duration = Duration::from_millis(500);
-
-/// A part of a job that leases tasks to workers. It ends when [`plan::next`] names another.
-pub trait Stage: Send {
-    /// Takes and releases workers, and deals whatever can be dealt now.
-    fn advance(&mut self, turn: &mut Turn);
-    /// Whether `worker` holds `task`. Reports on other tasks are late or doubled.
-    fn is_leased(&self, worker: WorkerId, task: TaskId) -> bool;
-    /// Takes the output of a leased task, and says whether it is of the kind that was asked for.
-    fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> bool;
-    /// Takes back a leased task that failed.
-    fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind);
-    /// Takes back all that a lost worker held, and says whether that included a task.
-    fn lose(&mut self, turn: &mut Turn, worker: WorkerId) -> bool;
-    fn is_over(&self, job: &Job) -> bool;
-    /// Steps or parts done.
-    fn position(&self) -> u64;
-    fn workers(&self) -> u32;
-    fn has_unsaved_work(&self) -> bool;
-    fn describe(&self, status: &mut pb::JobStatus);
-}
 
 pub struct Active {
     name: Name,
     stage: Option<Box<dyn Stage>>,
     most_workers: u32,
-    /// The position at which attempts were last lost, and how many.
-    attempts: (u64, u32),
+    lost_attempts: BTreeMap<Piece, u32>,
     paused_until: Timestamp,
     /// The store's last failure, until a task succeeds.
     trouble: Option<String>,
@@ -60,7 +40,7 @@ impl Active {
             name,
             stage: None,
             most_workers: 0,
-            attempts: (0, 0),
+            lost_attempts: BTreeMap::new(),
             paused_until: Timestamp::ZERO,
             trouble: None,
         }
@@ -69,6 +49,14 @@ impl Active {
     /// Does all that can be done now, and says whether the job is still active.
     pub fn advance(&mut self, cluster: &mut Cluster) -> bool {
         let turn = &mut cluster.turn(&self.name);
+        if let Some(mut stage) = self
+            .stage
+            .take_if(|stage| turn.job().ending.is_some() || stage.is_over(turn.job()))
+        {
+            stage.close(turn);
+            turn.release_all();
+            self.lost_attempts.clear();
+        }
         if turn.job().ending.is_some() {
             return false;
         }
@@ -84,14 +72,7 @@ impl Active {
                 asked.unwrap_or(turn.cluster.fastest_precision()),
             ));
         }
-        if self
-            .stage
-            .take_if(|stage| stage.is_over(turn.job()))
-            .is_some()
-        {
-            turn.release_all();
-            self.attempts = (0, 0);
-        }
+
         let stage = match (&mut self.stage, plan::next(turn.job())) {
             (Some(stage), _) => stage,
             (none, Next::Train(spec)) => none.insert(Box::new(Training::new(turn, spec))),
@@ -119,7 +100,7 @@ impl Active {
     }
 
     pub fn reported(&mut self, cluster: &mut Cluster, worker: WorkerId, report: Report) {
-        let turn = &mut cluster.turn(&self.name);
+        let turn = &mut cluster.turn(&report.job);
         let Some(stage) = self
             .stage
             .as_mut()
@@ -127,29 +108,35 @@ impl Active {
         else {
             return;
         };
-        let position = stage.position();
         let Failure { kind, message } = match report.outcome {
             Err(failure) => failure,
             Ok(output) => {
-                if stage.finished(turn, report.id, output) {
-                    self.trouble = None;
-                    return;
-                }
-                let message = "a worker's output did not fit its task".into();
-                Failure {
-                    kind: FailureKind::Worker,
-                    message,
-                }
+                return match stage.finished(turn, report.id, output) {
+                    Ok(()) => self.trouble = None,
+                    Err(setback) => self.count(turn, setback),
+                };
             }
         };
-        stage.failed(turn, report.id, kind);
+        if matches!(kind, FailureKind::Store | FailureKind::Worker) {
+            turn.cluster.rest(worker);
+        }
+        let position = stage.position();
+        let pieces = stage.failed(turn, report.id, kind);
         match kind {
             FailureKind::Checkpoint => {}
+            // Where others carry on, it is this worker's trouble and not the job's.
+            FailureKind::Store if stage.workers() > 1 => {}
             FailureKind::Store => {
                 self.trouble = Some(message);
                 self.paused_until = turn.cluster.now + PAUSE;
             }
-            FailureKind::Worker => self.lose_attempt(cluster, position, &message),
+            FailureKind::Worker => self.count(
+                turn,
+                Setback {
+                    pieces,
+                    cause: message,
+                },
+            ),
             FailureKind::Diverged => turn.end(Ending::Failed(divergence(turn.job(), position))),
             FailureKind::Input => turn.end(Ending::Failed(message)),
         }
@@ -157,32 +144,39 @@ impl Active {
 
     pub fn lose(&mut self, cluster: &mut Cluster, worker: WorkerId) {
         let Some(stage) = &mut self.stage else { return };
-        let position = stage.position();
-        if stage.lose(&mut cluster.turn(&self.name), worker) {
-            let cause = "its worker died or fell silent; if it ran out of memory, raise --lanes \
-                         or lower --batch or --size";
-            self.lose_attempt(cluster, position, cause);
-        }
+        let name = self.name.clone();
+        let turn = &mut cluster.turn(&name);
+        let cause = "its worker died or fell silent; if it ran out of memory, raise --lanes or \
+                     lower --batch or --size";
+        let pieces = stage.lose(turn, worker);
+        self.count(
+            turn,
+            Setback {
+                pieces,
+                cause: cause.into(),
+            },
+        );
     }
 
-    fn lose_attempt(&mut self, cluster: &mut Cluster, position: u64, cause: &str) {
-        if cluster.now < self.paused_until {
+    fn count(&mut self, turn: &mut Turn, Setback { pieces, cause }: Setback) {
+        if turn.cluster.now < self.paused_until {
             return;
         }
-        let attempts = if self.attempts.0 == position {
-            self.attempts.1 + 1
-        } else {
-            1
+        let count = |piece| {
+            *self
+                .lost_attempts
+                .entry(piece)
+                .and_modify(|lost| *lost += 1)
+                .or_insert(1)
         };
-        self.attempts = (position, attempts);
-        if attempts >= MAX_ATTEMPTS {
-            cluster.turn(&self.name).end(Ending::Failed(format!(
-                "the same task failed {attempts} times, last because {cause}. \
+        match pieces.into_iter().map(count).max() {
+            Some(attempts @ MAX_ATTEMPTS..) => turn.end(Ending::Failed(format!(
+                "the same work failed {attempts} times, last because {cause}. \
                  `fieldmark resume {}` tries again",
                 self.name
-            )));
-        } else if attempts > 1 {
-            self.paused_until = cluster.now + PAUSE;
+            ))),
+            Some(2..) => self.paused_until = turn.cluster.now + PAUSE,
+            _ => {}
         }
     }
 
@@ -205,7 +199,7 @@ impl Active {
         if status.workers > 0 || trouble.is_some() {
             status.set_state(pb::JobState::Running);
             status.waiting_for = trouble;
-        } else if status.min_workers > 1 {
+        } else if status.min_workers > 1 && self.stage.is_none() {
             let (needed, free) = (status.min_workers, cluster.free_workers());
             status.waiting_for = Some(format!("{needed} free workers, of which it has {free}"));
         } else {
@@ -214,11 +208,14 @@ impl Active {
     }
 }
 
-fn divergence(job: &Job, step: u64) -> String {
-    let (JobSpec::Train(spec), None) = (&job.spec, &job.model) else {
-        return "the model's outputs are NaN or infinite; train it again under a new name with a \
-                lower --lr"
-            .into();
+fn divergence(job: &Job, position: u64) -> String {
+    let JobSpec::Train(spec) = &job.spec else {
+        return "the model's outputs are NaN or infinite; train another with a lower --lr".into();
+    };
+    let steps = spec.batches().steps();
+    let when = match position {
+        step if step < steps && job.model.is_none() => format!("at step {}", step + 1),
+        _ => format!("with the last step, {steps}"),
     };
     let kept = match job.checkpoints.last() {
         Some(checkpoint) => format!(
@@ -228,9 +225,8 @@ fn divergence(job: &Job, step: u64) -> String {
         None => "No checkpoint had been written yet".into(),
     };
     format!(
-        "the loss or its gradient became NaN or infinite at step {}. {kept}. Train again under a \
-         new name with a lower --lr, a tenth of {:?} or less",
-        step + 1,
+        "the loss or its gradient became NaN or infinite {when}. {kept}. Train again under a new \
+         name with a lower --lr, a tenth of {} or less",
         spec.settings.lr
     )
 }

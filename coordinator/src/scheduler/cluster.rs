@@ -16,11 +16,18 @@ use fieldmark_common::{
 
 use super::{Effect, Timestamp, WorkerId};
 
+/// A worker whose task failed is given no job for this long, and twice as long each further time,
+/// so that one sick machine does not keep interrupting the others.
+const FIRST_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+
 struct Worker {
     fastest: Precision,
     heard: Timestamp,
     /// The order of the job that has it.
     job: Option<u64>,
+    next_rest: Duration,
+    rests_until: Timestamp,
 }
 
 pub struct Cluster {
@@ -53,6 +60,8 @@ impl Cluster {
                 fastest,
                 heard: self.now,
                 job: None,
+                next_rest: FIRST_REST,
+                rests_until: self.now,
             },
         );
         self.free.insert(worker);
@@ -62,6 +71,21 @@ impl Cluster {
         if let Some(worker) = self.workers.get_mut(&worker) {
             worker.heard = self.now;
         }
+    }
+
+    pub fn rest(&mut self, worker: WorkerId) {
+        if let Some(worker) = self.workers.get_mut(&worker) {
+            worker.rests_until = self.now + worker.next_rest;
+            worker.next_rest = LONGEST_REST.min(2 * worker.next_rest);
+        }
+    }
+
+    pub fn free_the_rested(&mut self) {
+        let rested = self
+            .workers
+            .iter()
+            .filter(|(_, worker)| worker.job.is_none() && worker.rests_until <= self.now);
+        self.free.extend(rested.map(|(&id, _)| id));
     }
 
     /// Forgets a worker, and returns the order of the job that had it.
@@ -142,7 +166,9 @@ impl Turn<'_> {
     pub fn release(&mut self, id: WorkerId) {
         if let Some(worker) = self.cluster.workers.get_mut(&id) {
             worker.job = None;
-            self.cluster.free.insert(id);
+            if worker.rests_until <= self.cluster.now {
+                self.cluster.free.insert(id);
+            }
             self.cluster.effects.push(Effect::Send(id, Order::Release));
         }
     }
@@ -175,18 +201,16 @@ impl Turn<'_> {
 
     pub fn end(&mut self, ending: Ending) {
         self.record(Change::Ended(ending));
-        self.release_all();
         self.sweep();
     }
 
-    /// Deletes what a job that is not running has no more use for.
+    /// Deletes what a job no longer needs once it is done. Until then its keys may yet be written.
     pub fn sweep(&mut self) {
-        let exchange = layout::job_exchange(self.cluster.last_task.term, self.name);
-        self.cluster.effects.push(Effect::DeleteUnder(exchange));
         if self.job().is_done() {
+            let exchange = layout::job_exchange(self.cluster.last_task.term, self.name);
             self.cluster
                 .effects
-                .push(Effect::DeleteUnder(layout::scratch(self.name)));
+                .extend([exchange, layout::scratch(self.name)].map(Effect::DeleteUnder));
         }
     }
 }

@@ -8,9 +8,13 @@ use fieldmark_common::{
     ledger::Change,
     task::{FailureKind, Output, TaskId},
 };
-use fieldmark_proto as pb;
 
-use super::{WorkerId, active::Stage, cluster::Turn, plan};
+use super::{
+    WorkerId,
+    cluster::Turn,
+    plan,
+    stage::{Piece, Setback, Stage},
+};
 
 pub struct Mapping {
     stage: MapStage,
@@ -18,7 +22,7 @@ pub struct Mapping {
     undealt: BTreeSet<u64>,
     leases: BTreeMap<TaskId, (WorkerId, u64)>,
     /// Workers between two parts. They stay ours, to keep what they have loaded.
-    resting: Vec<WorkerId>,
+    between: Vec<WorkerId>,
 }
 
 impl Mapping {
@@ -34,7 +38,7 @@ impl Mapping {
             parts,
             undealt,
             leases: BTreeMap::new(),
-            resting: Vec::new(),
+            between: Vec::new(),
         }
     }
 }
@@ -42,13 +46,13 @@ impl Mapping {
 impl Stage for Mapping {
     fn advance(&mut self, turn: &mut Turn) {
         while let Some(&part) = self.undealt.first().filter(|_| !turn.cluster.stopping)
-            && let Some(worker) = self.resting.pop().or_else(|| turn.take_worker())
+            && let Some(worker) = self.between.pop().or_else(|| turn.take_worker())
         {
             self.undealt.remove(&part);
             let task = turn.assign(worker, plan::work(turn.job(), self.stage, part));
             self.leases.insert(task, (worker, part));
         }
-        self.resting
+        self.between
             .drain(..)
             .for_each(|worker| turn.release(worker));
     }
@@ -59,11 +63,11 @@ impl Stage for Mapping {
             .is_some_and(|&(holder, _)| holder == worker)
     }
 
-    fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> bool {
+    fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
         let output = match (self.stage, output) {
             (MapStage::Predict, Output::Written(blob)) => PartOutput::Blob(blob),
             (MapStage::Score, Output::Scores(scores)) => PartOutput::Scores(scores),
-            _ => return false,
+            _ => return Err(self.misfit(turn, task)),
         };
         let (worker, part) = self.leases.remove(&task).expect("the task is leased");
         turn.record(Change::PartDone {
@@ -71,24 +75,24 @@ impl Stage for Mapping {
             part,
             output,
         });
-        self.resting.push(worker);
-        true
+        self.between.push(worker);
+        Ok(())
     }
 
-    fn failed(&mut self, turn: &mut Turn, task: TaskId, _: FailureKind) {
+    fn failed(&mut self, turn: &mut Turn, task: TaskId, _: FailureKind) -> Vec<Piece> {
         let (worker, _) = self.leases[&task];
-        self.lose(turn, worker);
         turn.release(worker);
+        self.lose(turn, worker)
     }
 
-    fn lose(&mut self, _: &mut Turn, worker: WorkerId) -> bool {
-        self.resting.retain(|&resting| resting != worker);
-        let before = self.undealt.len();
+    fn lose(&mut self, _: &mut Turn, worker: WorkerId) -> Vec<Piece> {
+        self.between.retain(|&other| other != worker);
         let lost = self
             .leases
             .extract_if(.., |_, (holder, _)| *holder == worker);
-        self.undealt.extend(lost.map(|(_, (_, part))| part));
-        self.undealt.len() > before
+        let parts = Vec::from_iter(lost.map(|(_, (_, part))| part));
+        self.undealt.extend(&parts);
+        parts.into_iter().map(Piece::Part).collect()
     }
 
     fn is_over(&self, _: &Job) -> bool {
@@ -102,10 +106,4 @@ impl Stage for Mapping {
     fn workers(&self) -> u32 {
         self.leases.len() as u32
     }
-
-    fn has_unsaved_work(&self) -> bool {
-        false
-    }
-
-    fn describe(&self, _: &mut pb::JobStatus) {}
 }

@@ -14,6 +14,7 @@ mod mapping;
 mod plan;
 mod refusal;
 mod round;
+mod stage;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -137,6 +138,7 @@ impl Scheduler {
             Event::Cancel(job) => self.cancel(&job)?,
             Event::Stop => self.cluster.stopping = true,
             Event::Tick => {
+                self.cluster.free_the_rested();
                 for worker in self.cluster.silent_for(LEASE) {
                     self.cluster.effects.push(Effect::Dismiss(worker));
                     self.lose(worker);

@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use fieldmark_common::task::{Computed, Update};
 
-use super::WorkerId;
-
 pub struct Round {
     /// One worker has all lanes and nobody else needs the update, so nothing is uploaded.
     pub alone: bool,
@@ -14,14 +12,7 @@ pub struct Round {
     /// Lanes that nobody holds.
     pub undealt: Vec<Range<u64>>,
     lanes: u64,
-    results: Vec<Share>,
-}
-
-/// What one worker computed.
-pub struct Share {
-    pub worker: WorkerId,
-    pub lanes: Range<u64>,
-    pub computed: Computed,
+    results: Vec<(Range<u64>, Computed)>,
 }
 
 impl Round {
@@ -48,40 +39,34 @@ impl Round {
         covered == Some(if self.alone { lanes.start } else { lanes.end })
     }
 
-    pub fn collect(&mut self, share: Share) {
-        self.results.push(share);
-        self.results.sort_by_key(|share| share.lanes.start);
+    pub fn collect(&mut self, lanes: Range<u64>, computed: Computed) {
+        self.results.push((lanes, computed));
+        self.results.sort_by_key(|(lanes, _)| lanes.start);
     }
 
     pub fn is_complete(&self) -> bool {
         let collected = self
             .results
             .iter()
-            .map(|share| share.lanes.end - share.lanes.start);
+            .map(|(lanes, _)| lanes.end - lanes.start);
         collected.sum::<u64>() == self.lanes
     }
 
-    /// Takes back the lanes that were computed on other weights than the first lane was. The first
-    /// lane's replica is the one that writes the checkpoint.
-    pub fn reject_dissenters(&mut self) -> Vec<Share> {
-        let agreed = self.results[0].computed.digest;
-        let dissent = self
-            .results
-            .extract_if(.., |share| share.computed.digest != agreed);
-        let dissent = Vec::from_iter(dissent);
-        self.undealt
-            .extend(dissent.iter().map(|share| share.lanes.clone()));
-        dissent
+    /// Whether all lanes were computed on the same weights, as far as digests were asked for.
+    pub fn is_unanimous(&self) -> bool {
+        self.results
+            .iter()
+            .all(|(_, computed)| computed.digest == self.results[0].1.digest)
     }
 
     pub fn loss(&self) -> f64 {
-        self.results.iter().map(|share| share.computed.loss).sum()
+        self.results.iter().map(|(_, computed)| computed.loss).sum()
     }
 
     pub fn into_update(self) -> Update {
         self.results
             .into_iter()
-            .flat_map(|share| share.computed.uploads)
+            .flat_map(|(_, computed)| computed.uploads)
             .collect()
     }
 }

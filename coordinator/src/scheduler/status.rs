@@ -47,11 +47,7 @@ pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus
         stage: stage.map(|(name, done, total)| pb::StageProgress { name, done, total }),
         checkpoint_step,
         training: training(trainer),
-        min_workers: if job.has_started() {
-            1
-        } else {
-            job.options.min_workers
-        },
+        min_workers: job.options.min_workers,
         ..Default::default()
     };
     match &job.ending {

@@ -5,7 +5,8 @@
 //!
 //! - A lost member's lanes go to the others, who hold the same state.
 //! - A newcomer loads a checkpoint and replays the updates since, while the others carry on.
-//! - When the last member is lost, the stage goes back to the newest checkpoint.
+//! - When the last member is lost, or the members' weights differ, the stage goes back to the
+//!   newest checkpoint.
 //!
 //! The history always reaches back to every member's position. That is why members are admitted
 //! only between rounds: a round that one worker does alone leaves no update behind.
@@ -23,10 +24,10 @@ use fieldmark_proto as pb;
 
 use super::{
     Effect, Timestamp, WorkerId,
-    active::Stage,
     cluster::Turn,
     history::{self, History},
-    round::{Round, Share},
+    round::Round,
+    stage::{Piece, Setback, Stage},
     status,
 };
 
@@ -163,11 +164,8 @@ impl Training {
         );
 
         let alone = self.members.len() == 1 && !invites;
-        self.round = Some(Round::new(
-            self.batches.lanes_in(round),
-            alone,
-            saves && !alone,
-        ));
+        let compares = !alone && (saves || round + 1 == self.batches.steps());
+        self.round = Some(Round::new(self.batches.lanes_in(round), alone, compares));
     }
 
     fn has_room(&self) -> bool {
@@ -278,30 +276,30 @@ impl Training {
     fn collect(
         &mut self,
         turn: &mut Turn,
-        worker: WorkerId,
         lanes: Range<u64>,
         computed: Computed,
-    ) {
+    ) -> Result<(), Setback> {
         let round = self
             .round
             .as_mut()
             .expect("lanes are leased only in an open round");
-        round.collect(Share {
-            worker,
-            lanes,
-            computed,
-        });
-        if !round.is_complete() {
-            return;
+        round.collect(lanes, computed);
+        if !round.is_unanimous() {
+            // The odd one's gradients have gone into every replica since they were last compared.
+            for worker in Vec::from_iter(self.members.keys().copied()) {
+                self.evict(turn, worker);
+            }
+            return Err(Setback {
+                pieces: vec![Piece::Agreement {
+                    round: saved_round(turn.job()),
+                }],
+                cause: "the workers' weights came to differ; look for faulty memory".into(),
+            });
         }
-        let dissent = round.reject_dissenters();
-        if let Some(round) = self.round.take_if(|_| dissent.is_empty()) {
+        if let Some(round) = self.round.take_if(|round| round.is_complete()) {
             self.close_round(turn, round);
         }
-        for share in dissent {
-            history::delete(turn, &share.computed.uploads);
-            self.evict(turn, share.worker);
-        }
+        Ok(())
     }
 
     fn close_round(&mut self, turn: &mut Turn, round: Round) {
@@ -336,11 +334,9 @@ impl Training {
         }
     }
 
-    fn evict(&mut self, turn: &mut Turn, worker: WorkerId) {
-        if self.members.contains_key(&worker) {
-            self.lose(turn, worker);
-            turn.release(worker);
-        }
+    fn evict(&mut self, turn: &mut Turn, worker: WorkerId) -> Vec<Piece> {
+        turn.release(worker);
+        self.lose(turn, worker)
     }
 
     /// With no replica left, goes back to the newest checkpoint.
@@ -376,7 +372,7 @@ impl Stage for Training {
             .is_some_and(|lease| lease.worker == worker)
     }
 
-    fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> bool {
+    fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
         let lease = &self.leases[&task];
         let worker = lease.worker;
         match (lease.action.clone(), output) {
@@ -396,7 +392,7 @@ impl Stage for Training {
                     .is_some_and(|round| round.fits(&lanes, &computed)) =>
             {
                 self.leases.remove(&task);
-                self.collect(turn, worker, lanes, computed);
+                self.collect(turn, lanes, computed)?;
             }
             (Action::SaveCheckpoint, Output::Written(blob)) => {
                 self.pending
@@ -419,14 +415,14 @@ impl Stage for Training {
                 }));
                 self.pending = None;
             }
-            _ => return false,
+            _ => return Err(self.misfit(turn, task)),
         }
         self.leases.remove(&task);
         self.publish_checkpoint(turn);
-        true
+        Ok(())
     }
 
-    fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) {
+    fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece> {
         let Lease {
             worker,
             reads_from,
@@ -438,7 +434,7 @@ impl Stage for Training {
         if only_saves && kind == FailureKind::Store {
             self.pending.take_if(|_| *action == Action::SaveCheckpoint);
             self.leases.remove(&task);
-            return;
+            return Vec::new();
         }
         let round = self.members[&worker].loaded;
         if kind == FailureKind::Checkpoint
@@ -450,28 +446,44 @@ impl Stage for Training {
         {
             turn.record(Change::CheckpointRejected { round });
         }
-        self.evict(turn, worker);
+        self.evict(turn, worker)
     }
 
-    fn lose(&mut self, turn: &mut Turn, worker: WorkerId) -> bool {
+    fn lose(&mut self, turn: &mut Turn, worker: WorkerId) -> Vec<Piece> {
         self.members.remove(&worker);
-        let lost = Vec::from_iter(
-            self.leases
-                .extract_if(.., |_, lease| lease.worker == worker),
-        );
-        for (_, lease) in &lost {
-            match (&lease.action, &mut self.round) {
-                (Action::Compute(compute), Some(round)) => {
-                    round.undealt.push(compute.lanes.clone())
+        let (round, mut pieces) = (self.history.round(), Vec::new());
+        for (_, lease) in self
+            .leases
+            .extract_if(.., |_, lease| lease.worker == worker)
+        {
+            match lease.action {
+                Action::CatchUp => {}
+                Action::Compute(Compute { lanes, .. }) => {
+                    pieces.extend(lanes.clone().map(|lane| Piece::Lane { round, lane }));
+                    self.round
+                        .as_mut()
+                        .expect("leased lanes have a round")
+                        .undealt
+                        .push(lanes);
                 }
-                (Action::SaveCheckpoint, _) => self.pending = None,
-                _ => {}
+                Action::SaveCheckpoint => {
+                    pieces.extend(
+                        self.pending
+                            .take()
+                            .map(|lost| Piece::Save { round: lost.round }),
+                    );
+                }
+                Action::SaveModel => pieces.push(Piece::Save { round }),
             }
         }
         if self.members.is_empty() {
             self.rewind(turn);
         }
-        !lost.is_empty()
+        pieces
+    }
+
+    fn close(&mut self, turn: &mut Turn) {
+        self.rewind(turn);
     }
 
     fn is_over(&self, job: &Job) -> bool {

@@ -122,18 +122,63 @@ fn a_damaged_checkpoint_falls_back_to_the_one_before() {
 }
 
 #[test]
-fn a_replica_with_other_weights_is_made_to_reload() {
-    let mut world = World::new(2, 2);
-    world.run_until(|world| world.workers[&FIRST].orders.len() == 2);
-    world
-        .workers
-        .get_mut(&SECOND)
-        .unwrap()
-        .replica
-        .as_mut()
-        .unwrap()
-        .weights += 1;
+fn a_replica_that_goes_wrong_at_any_step_leaves_no_trace() {
+    for (step, worker) in (1..19).flat_map(|step| [(step, FIRST), (step, SECOND)]) {
+        let mut world = World::new(2, 2);
+        world.run_until(at_step(step));
+        world
+            .workers
+            .get_mut(&worker)
+            .unwrap()
+            .replica
+            .as_mut()
+            .unwrap()
+            .weights ^= 1;
+        world.finish();
+    }
+}
+
+#[test]
+fn workers_that_die_one_by_one_with_different_lanes_do_not_fail_the_job() {
+    let mut world = World::new(4, 4);
+    for worker in (1..=4).rev() {
+        world.kill(WorkerId(worker));
+        world.pass(Duration::from_secs(1));
+    }
+    world.add_worker();
     world.finish();
+}
+
+#[test]
+fn a_worker_that_keeps_failing_rests_for_longer_each_time() {
+    let mut world = World::new(1, 1);
+    let mut failures = 0;
+    for _ in 0..600 {
+        if world.status().workers == 1 {
+            fail_next_task(&mut world, FIRST, FailureKind::Store);
+            failures += 1;
+        }
+        assert_eq!(world.status().waiting_for(), "the store: it broke");
+        world.pass(Duration::from_millis(100));
+    }
+    assert_eq!(failures, 7);
+    world.finish();
+}
+
+#[test]
+fn divergence_that_shows_only_in_testing_still_keeps_the_checkpoints() {
+    let mut world = World::new(1, 1);
+    world.run_until(|world| world.ledger.jobs[&job()].model.is_some());
+    fail_next_task(&mut world, FIRST, FailureKind::Diverged);
+    assert!(world.status().error().contains("is kept"));
+    assert_eq!(
+        world
+            .objects
+            .keys()
+            .filter(|key| key.contains("checkpoint"))
+            .count(),
+        2
+    );
 }
 
 #[test]
@@ -177,17 +222,6 @@ fn losing_a_whole_fleet_at_once_does_not_fail_the_job() {
     (1..=8).for_each(|worker| world.kill(WorkerId(worker)));
     assert_eq!(world.status().waiting_for(), "a free worker");
     world.add_worker();
-    world.finish();
-}
-
-#[test]
-fn a_store_that_does_not_answer_is_waited_for() {
-    let mut world = World::new(1, 1);
-    for _ in 0..10 {
-        fail_next_task(&mut world, FIRST, FailureKind::Store);
-        assert_eq!(world.status().waiting_for(), "the store: it broke");
-        world.pass(Duration::from_secs(1));
-    }
     world.finish();
 }
 

@@ -22,7 +22,7 @@ use super::{Listing, folders};
 use crate::{
     Error,
     entry::{Entry, GivenBox, Place, class_name},
-    source::{Source, has_extension, read_text, relative},
+    source::{Source, has_extension, read_lossily, read_text, relative},
     spreadsheet::unescape,
     summary::note_on,
 };
@@ -36,7 +36,7 @@ pub fn read(source: &Source) -> Result<Option<Listing>, Error> {
         if file.eq_ignore_ascii_case("annotations.csv") {
             return read_file(source, &path).map(Some);
         }
-        if Header::is_in(&read_text(&path, file)?) {
+        if Header::is_in(&read_lossily(&path)?.0) {
             found.push(file.clone());
         }
     }
