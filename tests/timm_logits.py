@@ -1,4 +1,4 @@
-"""Saves timm's pretrained ResNets, some pictures and their logits, for `logits_match_timm`.
+"""Saves timm's pretrained ResNets and their logits, for the test `logits_match_timm`.
 
 python tests/timm_logits.py OUT_DIR
 FIELDMARK_TIMM_LOGITS=OUT_DIR cargo test -p fieldmark-cnn --test api -- --ignored
