@@ -17,10 +17,7 @@ use strum::VariantNames;
 
 /// Trains models that tell near-identical things apart, on a cluster that may lose any machine.
 #[derive(Parser)]
-#[command(
-    version,
-    after_help = "Start with `fieldmark demo`, which needs no data."
-)]
+#[command(version, after_help = "Start with `fieldmark demo`, which needs no data.")]
 pub struct Cli {
     /// Where datasets, checkpoints and models are kept: a folder or s3://BUCKET/PREFIX
     #[arg(long, global = true, env = "FIELDMARK_STORE", value_name = "URL|DIR")]
@@ -244,12 +241,8 @@ fn device(text: &str) -> Result<Auto<Device>, &'static str> {
         "auto" => None,
         "cpu" => Some(Device::Cpu),
         _ => {
-            let index = text
-                .strip_prefix("cuda:")
-                .and_then(|index| index.parse().ok());
-            Some(Device::Cuda(
-                index.ok_or("use auto, cpu or a GPU such as cuda:0")?,
-            ))
+            let index = text.strip_prefix("cuda:").and_then(|index| index.parse().ok());
+            Some(Device::Cuda(index.ok_or("use auto, cpu or a GPU such as cuda:0")?))
         }
     }))
 }

@@ -14,31 +14,15 @@ use crate::{
 };
 
 pub async fn pack(store: &Store, args: PackArgs) -> Result<Answer> {
-    let PackArgs {
-        source,
-        name,
-        annotations,
-    } = args;
+    let PackArgs { source, name, annotations } = args;
     let next = format!("Next: fieldmark train {name} --name NAME");
     let (progress, started) = (Progress::new(), Instant::now());
     let show = move |done, total| {
         let rate = done as f64 / started.elapsed().as_secs_f64();
         progress.show("pack", done, total, &format!("{rate:.0} images/s"));
     };
-    let summary = fieldmark_pack::pack(
-        store,
-        Request {
-            source,
-            annotations,
-            name,
-        },
-        show,
-    )
-    .await?;
-    Ok(Answer::new(
-        json!(summary),
-        format!("{}\n{next}", summary.to_string().trim_end()),
-    ))
+    let summary = fieldmark_pack::pack(store, Request { source, annotations, name }, show).await?;
+    Ok(Answer::new(json!(summary), format!("{}\n{next}", summary.to_string().trim_end())))
 }
 
 pub async fn inspect(store: &Store, args: InspectArgs) -> Result<Answer> {

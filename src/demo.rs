@@ -18,29 +18,16 @@ pub async fn demo(store: &Store, run: RunArgs) -> Result<Answer> {
     let (dataset, job): (Name, Name) = ("demo-drawings".parse()?, "demo".parse()?);
     let folder = tempfile::tempdir()?;
     fieldmark_pack::draw_demo(folder.path())?;
-    let source = PackArgs {
-        source: folder.path().into(),
-        name: dataset.clone(),
-        annotations: None,
-    };
+    let source =
+        PackArgs { source: folder.path().into(), name: dataset.clone(), annotations: None };
     let packed = datasets::pack(store, source).await?.json;
     eprintln!(
         "Packed {} pictures of {} look-alike classes. Training a ResNet-18 from scratch.",
         packed["images"], packed["classes"]
     );
-    let settings = pb::TrainSettings {
-        size: Some(64),
-        epochs: Some(6),
-        ..Default::default()
-    };
-    let train = pb::TrainJob {
-        dataset: dataset.to_string(),
-        settings: Some(settings),
-    };
-    let run = RunArgs {
-        min_workers: run.min_workers.or(run.local.local).or(Some(2)),
-        ..run
-    };
+    let settings = pb::TrainSettings { size: Some(64), epochs: Some(6), ..Default::default() };
+    let train = pb::TrainJob { dataset: dataset.to_string(), settings: Some(settings) };
+    let run = RunArgs { min_workers: run.min_workers.or(run.local.local).or(Some(2)), ..run };
     let mut answer = follow::submit(store, Some(job), Kind::Train(train), run).await?;
     answer.json["drawn"] = true.into();
     if answer.failure.is_none() {

@@ -16,24 +16,14 @@ use crate::{
 
 pub fn options(run: &RunArgs) -> Option<pb::RunOptions> {
     let min_workers = run.min_workers.or(run.local.local);
-    Some(pb::RunOptions {
-        min_workers,
-        checkpoint_seconds: run.checkpoint_every,
-    })
+    Some(pb::RunOptions { min_workers, checkpoint_seconds: run.checkpoint_every })
 }
 
 pub async fn submit(store: &Store, name: Option<Name>, kind: Kind, run: RunArgs) -> Result<Answer> {
     let name = name.map(|name| name.to_string()).unwrap_or_default();
-    let request = pb::SubmitJobRequest {
-        name,
-        kind: Some(kind),
-        options: options(&run),
-    };
+    let request = pb::SubmitJobRequest { name, kind: Some(kind), options: options(&run) };
     let submit = async |link: &mut Link| {
-        Ok(link
-            .call(async |jobs| jobs.submit_job(request.clone()).await)
-            .await?
-            .job)
+        Ok(link.call(async |jobs| jobs.submit_job(request.clone()).await).await?.job)
     };
     follow(Link::open(store, run.local).await?, run.detach, submit).await
 }
@@ -47,11 +37,7 @@ pub async fn follow(
     let mut last = None;
     let attend = async {
         let job = last.insert(required("job", start(&mut link).await?)?);
-        if detach {
-            Ok(())
-        } else {
-            watch(&mut link, job).await
-        }
+        if detach { Ok(()) } else { watch(&mut link, job).await }
     };
     let attended = tokio::select! {
         result = attend => Some(result),
@@ -67,9 +53,7 @@ pub async fn follow(
     };
     let interrupted = attended.transpose()?.is_none();
     closed?;
-    let Some(mut job) = last else {
-        bail!("interrupted before the coordinator answered")
-    };
+    let Some(mut job) = last else { bail!("interrupted before the coordinator answered") };
     let name: Name = job.name.parse()?;
     if was_embedded && let Some(recorded) = link.ledger().jobs.get(&name) {
         job = recorded_status(link.ledger(), &name, recorded);
@@ -99,17 +83,10 @@ pub async fn follow(
 
 /// Keeps `job` up to date until it ends, across any number of coordinators.
 async fn watch(link: &mut Link, job: &mut pb::JobStatus) -> Result<()> {
-    let mut view = View {
-        progress: Progress::new(),
-        waiting: None,
-    };
+    let mut view = View { progress: Progress::new(), waiting: None };
     while !job.has_ended() {
-        let request = pb::WatchJobRequest {
-            name: job.name.clone(),
-        };
-        let mut news = link
-            .call(async |jobs| jobs.watch_job(request.clone()).await)
-            .await?;
+        let request = pb::WatchJobRequest { name: job.name.clone() };
+        let mut news = link.call(async |jobs| jobs.watch_job(request.clone()).await).await?;
         link.provide_workers(job.min_workers);
         loop {
             let message = tokio::select! {
@@ -144,28 +121,20 @@ impl View {
         if quiet {
             return;
         }
-        if let Some(cause) = job
-            .waiting_for
-            .as_ref()
-            .filter(|_| job.waiting_for != self.waiting)
-        {
-            self.progress
-                .say(&format!("{} is waiting for {cause}", job.name));
+        if let Some(cause) = job.waiting_for.as_ref().filter(|_| job.waiting_for != self.waiting) {
+            self.progress.say(&format!("{} is waiting for {cause}", job.name));
         }
         self.waiting.clone_from(&job.waiting_for);
         let Some(stage) = &job.stage else { return };
         let mut detail = format!("on {}", plural(job.workers, "worker"));
-        if let Some(training) = job
-            .training
-            .as_ref()
-            .filter(|training| training.weights_sha256.is_none())
+        if let Some(training) =
+            job.training.as_ref().filter(|training| training.weights_sha256.is_none())
             && let (Some(rate), Some(loss)) =
                 (images_per_second(training), training.epoch_losses.last())
         {
             let epoch = training.epoch_losses.len();
             detail = format!("epoch {epoch}, loss {loss:.3}, {rate:.1} images/s {detail}");
         }
-        self.progress
-            .show(&stage.name, stage.done, stage.total, &detail);
+        self.progress.show(&stage.name, stage.done, stage.total, &detail);
     }
 }

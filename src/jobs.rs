@@ -20,10 +20,7 @@ pub async fn list(store: &Store) -> Result<Answer> {
     let live = ask(&mut link, async |client| {
         let (mut jobs, mut page_token) = (Vec::new(), String::new());
         loop {
-            let page = client
-                .list_jobs(pb::ListJobsRequest { page_token })
-                .await?
-                .into_inner();
+            let page = client.list_jobs(pb::ListJobsRequest { page_token }).await?.into_inner();
             jobs.extend(page.jobs);
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -33,9 +30,7 @@ pub async fn list(store: &Store) -> Result<Answer> {
     });
     let jobs = live.await?.unwrap_or_else(|| {
         let (ledger, jobs) = (link.ledger(), link.ledger().jobs_in_order());
-        jobs.into_iter()
-            .map(|(name, job)| recorded_status(ledger, name, job))
-            .collect()
+        jobs.into_iter().map(|(name, job)| recorded_status(ledger, name, job)).collect()
     });
     Ok(Answer::new(
         json!({ "jobs": Vec::from_iter(jobs.iter().map(job_json)) }),
@@ -45,9 +40,7 @@ pub async fn list(store: &Store) -> Result<Answer> {
 
 pub async fn status(store: &Store, name: Name) -> Result<Answer> {
     let mut link = Link::open(store, LocalArgs::default()).await?;
-    let request = pb::GetJobRequest {
-        name: name.to_string(),
-    };
+    let request = pb::GetJobRequest { name: name.to_string() };
     let job = match ask(&mut link, async |jobs| jobs.get_job(request).await).await? {
         Some(response) => required("job", response.into_inner().job)?,
         None => recorded(&link, &name)?,
@@ -61,16 +54,10 @@ pub async fn wait(store: &Store, name: Name, local: LocalArgs) -> Result<Answer>
 }
 
 pub async fn resume(store: &Store, name: Name, run: RunArgs) -> Result<Answer> {
-    let request = pb::ResumeJobRequest {
-        name: name.to_string(),
-        options: options(&run),
-    };
+    let request = pb::ResumeJobRequest { name: name.to_string(), options: options(&run) };
     let resume = async |link: &mut Link| match recorded(link, &name)? {
         job if job.state() == pb::JobState::Done => Ok(Some(job)),
-        _ => Ok(link
-            .call(async |jobs| jobs.resume_job(request.clone()).await)
-            .await?
-            .job),
+        _ => Ok(link.call(async |jobs| jobs.resume_job(request.clone()).await).await?.job),
     };
     follow(Link::open(store, run.local).await?, run.detach, resume).await
 }
@@ -79,12 +66,8 @@ pub async fn cancel(store: &Store, name: Name, local: LocalArgs) -> Result<Answe
     let mut link = Link::open(store, local).await?;
     let mut job = recorded(&link, &name)?;
     if !job.has_ended() {
-        let request = pb::CancelJobRequest {
-            name: name.to_string(),
-        };
-        let response = link
-            .call(async |jobs| jobs.cancel_job(request.clone()).await)
-            .await;
+        let request = pb::CancelJobRequest { name: name.to_string() };
+        let response = link.call(async |jobs| jobs.cancel_job(request.clone()).await).await;
         link.close().await?;
         job = required("job", response?.job)?;
     }
@@ -101,17 +84,11 @@ async fn ask<T>(
     };
     let answer = question(&mut client).await;
     link.close().await?;
-    answer
-        .map(Some)
-        .or_else(|status| lost(status).map(|_| None))
+    answer.map(Some).or_else(|status| lost(status).map(|_| None))
 }
 
 fn recorded(link: &Link, name: &Name) -> Result<pb::JobStatus> {
-    let job = link
-        .ledger()
-        .jobs
-        .get(name)
-        .ok_or_else(|| Refusal::UnknownJob(name.clone()))?;
+    let job = link.ledger().jobs.get(name).ok_or_else(|| Refusal::UnknownJob(name.clone()))?;
     Ok(recorded_status(link.ledger(), name, job))
 }
 
@@ -120,18 +97,11 @@ fn table(store: &Store, jobs: &[pb::JobStatus]) -> String {
         return format!("The store {store} has no jobs.");
     };
     let row = |[job, state, step, workers, note]: [String; 5]| {
-        format!("{job:width$}  {state:9}  {step:>13}  {workers:>7}  {note}")
-            .trim_end()
-            .to_owned()
+        format!("{job:width$}  {state:9}  {step:>13}  {workers:>7}  {note}").trim_end().to_owned()
     };
     let rows = jobs.iter().map(|job| {
-        let score = job
-            .scores
-            .map(|scores| format!("top-1 {:.1}%", 100.0 * scores.top1));
-        let waiting = job
-            .waiting_for
-            .as_ref()
-            .map(|cause| format!("waiting for {cause}"));
+        let score = job.scores.map(|scores| format!("top-1 {:.1}%", 100.0 * scores.top1));
+        let waiting = job.waiting_for.as_ref().map(|cause| format!("waiting for {cause}"));
         let step = format!("{}/{}", job.step, job.steps);
         [
             job.name.clone(),

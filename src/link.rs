@@ -142,11 +142,7 @@ impl Link {
             Ok(coordinator) => {
                 let (term, stop) = (coordinator.term().number, CancellationToken::new());
                 let serving = tokio::spawn(coordinator.serve(stop.clone()));
-                self.embedded = Some(Embedded {
-                    term,
-                    stop,
-                    serving,
-                });
+                self.embedded = Some(Embedded { term, stop, serving });
                 Ok(())
             }
             // Somebody was quicker, and we will be their client.
@@ -172,11 +168,7 @@ impl Link {
             return Ok(());
         };
         self.log.refresh().await?;
-        let latest = self
-            .ledger()
-            .term
-            .clone()
-            .expect("our own term is in the log");
+        let latest = self.ledger().term.clone().expect("our own term is in the log");
         if latest.number == ours.term && !ours.serving.is_finished() {
             return Ok(());
         }

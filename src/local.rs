@@ -20,15 +20,10 @@ impl LocalWorkers {
         args: WorkerArgs,
         count: impl FnOnce(usize) -> usize,
     ) -> Self {
-        let devices = args
-            .device
-            .0
-            .map_or_else(every_device, |device| vec![device]);
+        let devices = args.device.0.map_or_else(every_device, |device| vec![device]);
         let count = count(devices.len());
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let threads = args
-            .threads
-            .map_or((cores / count).max(1), NonZeroUsize::get);
+        let threads = args.threads.map_or((cores / count).max(1), NonZeroUsize::get);
         let run = |&device| {
             fieldmark_worker::run(store.clone(), token.clone(), Options { device, threads })
         };
@@ -53,9 +48,6 @@ impl LocalWorkers {
 fn every_device() -> Vec<Device> {
     match Device::best() {
         Device::Cpu => vec![Device::Cpu],
-        Device::Cuda(_) => (0..)
-            .map(Device::Cuda)
-            .take_while(|gpu| gpu.check().is_ok())
-            .collect(),
+        Device::Cuda(_) => (0..).map(Device::Cuda).take_while(|gpu| gpu.check().is_ok()).collect(),
     }
 }

@@ -29,11 +29,7 @@ use crate::{
 async fn main() {
     let cli = Cli::try_parse().unwrap_or_else(|error| output::exit_with_usage(&error));
     let is_server = matches!(cli.command, Command::Coordinator(_) | Command::Worker(_));
-    let filter = if is_server {
-        "warn,fieldmark=info"
-    } else {
-        "warn"
-    };
+    let filter = if is_server { "warn,fieldmark=info" } else { "warn" };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| filter.into()))
         .with_target(false)

@@ -15,11 +15,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(json: Value, text: String) -> Self {
-        Self {
-            json,
-            text,
-            failure: None,
-        }
+        Self { json, text, failure: None }
     }
 
     pub fn of_job(job: &pb::JobStatus) -> Self {
@@ -27,36 +23,21 @@ impl Answer {
     }
 
     pub fn failing(self, failure: String) -> Self {
-        Self {
-            text: String::new(),
-            failure: Some(failure),
-            ..self
-        }
+        Self { text: String::new(), failure: Some(failure), ..self }
     }
 }
 
 pub fn exit_with(result: anyhow::Result<Answer>, as_json: bool) -> ! {
-    let failure_status = if result.as_ref().is_err_and(anyhow::Error::is::<Invalid>) {
-        2
-    } else {
-        1
-    };
+    let failure_status =
+        if result.as_ref().is_err_and(anyhow::Error::is::<Invalid>) { 2 } else { 1 };
     let mut answer = result
         .unwrap_or_else(|error| Answer::new(json!({}), String::new()).failing(error.to_string()));
     if let Some(failure) = &answer.failure {
         eprintln!("error: {failure}");
         answer.json["error"] = json!(failure);
     }
-    print(&if as_json {
-        format!("{:#}", answer.json)
-    } else {
-        answer.text
-    });
-    std::process::exit(if answer.failure.is_some() {
-        failure_status
-    } else {
-        0
-    })
+    print(&if as_json { format!("{:#}", answer.json) } else { answer.text });
+    std::process::exit(if answer.failure.is_some() { failure_status } else { 0 })
 }
 
 pub fn exit_with_usage(error: &clap::Error) -> ! {
@@ -74,10 +55,7 @@ fn print(text: &str) {
 }
 
 pub fn state(job: &pb::JobStatus) -> String {
-    job.state()
-        .as_str_name()
-        .trim_start_matches("JOB_STATE_")
-        .to_lowercase()
+    job.state().as_str_name().trim_start_matches("JOB_STATE_").to_lowercase()
 }
 
 pub fn images_per_second(training: &pb::TrainingSummary) -> Option<f64> {
@@ -109,19 +87,10 @@ pub fn job_json(job: &pb::JobStatus) -> Value {
             "lanes": training.lanes,
         })
     });
-    let scores = job
-        .scores
-        .map(|scores| json!(fieldmark_common::job::Scores::from(scores)));
+    let scores = job.scores.map(|scores| json!(fieldmark_common::job::Scores::from(scores)));
     let error = job.error.as_ref().map(|error| json!({ "error": error }));
-    let parts = [Some(general), training, scores, error]
-        .into_iter()
-        .flatten();
-    Value::Object(
-        parts
-            .filter_map(|part| part.as_object().cloned())
-            .flatten()
-            .collect(),
-    )
+    let parts = [Some(general), training, scores, error].into_iter().flatten();
+    Value::Object(parts.filter_map(|part| part.as_object().cloned()).flatten().collect())
 }
 
 pub fn plural(count: impl Into<u64>, noun: &str) -> String {
@@ -154,13 +123,7 @@ fn job_text(job: &pb::JobStatus) -> String {
         && let (Some(first), Some(last)) =
             (training.epoch_losses.first(), training.epoch_losses.last())
     {
-        line(
-            "training",
-            format!(
-                "{:.1} s at {rate:.1} images/s in {precision}",
-                training.seconds
-            ),
-        );
+        line("training", format!("{:.1} s at {rate:.1} images/s in {precision}", training.seconds));
         line(
             "loss",
             match training.epoch_losses.len() {
@@ -175,17 +138,10 @@ fn job_text(job: &pb::JobStatus) -> String {
     if let Some(scores) = job.scores {
         let [top1, top5, mean] =
             [scores.top1, scores.top5, scores.mean_class_accuracy].map(|x| 100.0 * x);
-        line(
-            "accuracy",
-            format!("top-1 {top1:.1}%, top-5 {top5:.1}%, mean per class {mean:.1}%"),
-        );
+        line("accuracy", format!("top-1 {top1:.1}%, top-5 {top5:.1}%, mean per class {mean:.1}%"));
         let mut tested = plural(scores.images, "image");
         if scores.true_boxes > 0 {
-            let _ = write!(
-                tested,
-                ", {} of them cropped around their true box",
-                scores.true_boxes
-            );
+            let _ = write!(tested, ", {} of them cropped around their true box", scores.true_boxes);
         }
         if scores.unknown_class_images > 0 {
             let _ = write!(

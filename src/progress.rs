@@ -19,10 +19,7 @@ impl Progress {
         let style =
             ProgressStyle::with_template("{prefix} {bar:24} {pos}/{len} {msg} ({eta} left)");
         let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-        Self {
-            bar: bar.with_finish(ProgressFinish::AndClear),
-            last_line: Instant::now().into(),
-        }
+        Self { bar: bar.with_finish(ProgressFinish::AndClear), last_line: Instant::now().into() }
     }
 
     pub fn show(&self, stage: &str, done: u64, total: u64, detail: &str) {

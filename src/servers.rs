@@ -22,19 +22,11 @@ fn stopped() -> Answer {
 }
 
 pub async fn coordinator(store: &Store, args: CoordinatorArgs) -> Result<Answer> {
-    let options = Options {
-        listen: args.listen,
-        advertise: args.advertise,
-        embedded: false,
-    };
+    let options = Options { listen: args.listen, advertise: args.advertise, embedded: false };
     let coordinator = claim_when_vacant(store, &options).await?;
     let (stop, requested) = (CancellationToken::new(), stop_requested());
     let term = coordinator.term();
-    tracing::info!(
-        "coordinating {store} at {}, in term {}",
-        term.address,
-        term.number
-    );
+    tracing::info!("coordinating {store} at {}, in term {}", term.address, term.number);
     let insist = async {
         requested.await;
         tracing::info!("writing checkpoints; interrupt again to stop at once");
@@ -57,10 +49,7 @@ async fn claim_when_vacant(store: &Store, options: &Options) -> Result<Coordinat
             && client::connect(term).await.is_ok()
         {
             if !std::mem::replace(&mut standing_by, true) {
-                tracing::info!(
-                    "standing by, since the coordinator at {} is alive",
-                    term.address
-                );
+                tracing::info!("standing by, since the coordinator at {} is alive", term.address);
             }
             tokio::time::sleep(HEARTBEAT).await;
         } else {

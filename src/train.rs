@@ -49,10 +49,7 @@ pub async fn train(store: &Store, args: TrainArgs) -> Result<Answer> {
             plural(workers - settings.lanes, "worker"),
         );
     }
-    let job = pb::TrainJob {
-        dataset: args.dataset.to_string(),
-        settings: Some(settings.into()),
-    };
+    let job = pb::TrainJob { dataset: args.dataset.to_string(), settings: Some(settings.into()) };
     follow::submit(store, Some(args.name), Kind::Train(job), args.run).await
 }
 

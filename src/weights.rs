@@ -38,11 +38,7 @@ pub async fn provide(
     };
     let path = Path::new(&source);
     if path.exists() || !is_hub_id(&source) {
-        let file = if path.is_dir() {
-            path.join(FILE)
-        } else {
-            path.into()
-        };
+        let file = if path.is_dir() { path.join(FILE) } else { path.into() };
         let read = tokio::fs::read(&file).await;
         let bytes =
             read.map_err(|cause| anyhow!("cannot read the weights {}: {cause}", file.display()))?;
@@ -75,18 +71,13 @@ pub async fn provide(
 fn is_hub_id(source: &str) -> bool {
     let is_name = |part: &str| part.parse::<Name>().is_ok();
     !source.ends_with(".safetensors")
-        && source
-            .split_once('/')
-            .is_some_and(|(owner, model)| is_name(owner) && is_name(model))
+        && source.split_once('/').is_some_and(|(owner, model)| is_name(owner) && is_name(model))
 }
 
 async fn download(id: &str) -> reqwest::Result<Bytes> {
     let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
     let url = format!("{}/{id}/resolve/main/{FILE}", hub.trim_end_matches('/'));
-    let mut request = reqwest::Client::builder()
-        .read_timeout(SILENCE)
-        .build()?
-        .get(url);
+    let mut request = reqwest::Client::builder().read_timeout(SILENCE).build()?.get(url);
     if let Ok(token) = std::env::var("HF_TOKEN") {
         request = request.bearer_auth(token);
     }
@@ -117,14 +108,7 @@ mod tests {
     #[test]
     fn only_owner_slash_model_is_asked_of_the_hub() {
         assert!(is_hub_id("timm/resnet18.a1_in1k"));
-        for path in [
-            "weights/mine.safetensors",
-            "../x",
-            "/a/b",
-            "a/b/c",
-            "mine",
-            "a/b?c",
-        ] {
+        for path in ["weights/mine.safetensors", "../x", "/a/b", "a/b/c", "mine", "a/b?c"] {
             assert!(!is_hub_id(path), "{path}");
         }
     }

@@ -14,25 +14,13 @@ use crate::harness::Site;
 
 async fn store_and_term(site: &Site) -> (Store, Term) {
     let store = Store::open(site.path("fieldmark-store").to_str().unwrap()).unwrap();
-    let term = Log::open(&store)
-        .await
-        .unwrap()
-        .ledger()
-        .term
-        .clone()
-        .unwrap();
+    let term = Log::open(&store).await.unwrap().ledger().term.clone().unwrap();
     (store, term)
 }
 
 fn hello(protocol: u32) -> impl tonic::IntoStreamingRequest<Message = pb::WorkRequest> {
-    let hello = pb::Hello {
-        protocol,
-        device: "cpu".into(),
-        precision: pb::Precision::F32.into(),
-    };
-    tokio_stream::once(pb::WorkRequest {
-        message: Some(pb::work_request::Message::Hello(hello)),
-    })
+    let hello = pb::Hello { protocol, device: "cpu".into(), precision: pb::Precision::F32.into() };
+    tokio_stream::once(pb::WorkRequest { message: Some(pb::work_request::Message::Hello(hello)) })
 }
 
 #[tokio::test]
@@ -42,62 +30,26 @@ async fn every_call_needs_tls_and_a_token_that_the_store_knows() {
     let (store, term) = store_and_term(&site).await;
     let channel = client::connect(&term).await.unwrap();
 
-    let mut stranger = Token::register(&Store::in_memory())
-        .await
-        .unwrap()
-        .jobs(channel.clone());
+    let mut stranger = Token::register(&Store::in_memory()).await.unwrap().jobs(channel.clone());
     let refusals = [
-        stranger
-            .submit_job(pb::SubmitJobRequest::default())
-            .await
-            .err(),
+        stranger.submit_job(pb::SubmitJobRequest::default()).await.err(),
         stranger.get_job(pb::GetJobRequest::default()).await.err(),
-        stranger
-            .list_jobs(pb::ListJobsRequest::default())
-            .await
-            .err(),
-        stranger
-            .watch_job(pb::WatchJobRequest::default())
-            .await
-            .err(),
-        stranger
-            .cancel_job(pb::CancelJobRequest::default())
-            .await
-            .err(),
-        stranger
-            .resume_job(pb::ResumeJobRequest::default())
-            .await
-            .err(),
+        stranger.list_jobs(pb::ListJobsRequest::default()).await.err(),
+        stranger.watch_job(pb::WatchJobRequest::default()).await.err(),
+        stranger.cancel_job(pb::CancelJobRequest::default()).await.err(),
+        stranger.resume_job(pb::ResumeJobRequest::default()).await.err(),
         JobServiceClient::new(channel.clone())
             .list_jobs(pb::ListJobsRequest::default())
             .await
             .err(),
-        WorkerServiceClient::new(channel.clone())
-            .work(hello(pb::PROTOCOL))
-            .await
-            .err(),
+        WorkerServiceClient::new(channel.clone()).work(hello(pb::PROTOCOL)).await.err(),
     ];
-    assert_eq!(
-        refusals.map(|refusal| refusal.unwrap().code()),
-        [Code::Unauthenticated; 8]
-    );
+    assert_eq!(refusals.map(|refusal| refusal.unwrap().code()), [Code::Unauthenticated; 8]);
 
     let token = Token::register(&store).await.unwrap();
-    token
-        .jobs(channel)
-        .list_jobs(pb::ListJobsRequest::default())
-        .await
-        .unwrap();
-    let plain = Endpoint::from_shared(format!("http://{}", term.address))
-        .unwrap()
-        .connect_lazy();
-    assert!(
-        token
-            .jobs(plain)
-            .list_jobs(pb::ListJobsRequest::default())
-            .await
-            .is_err()
-    );
+    token.jobs(channel).list_jobs(pb::ListJobsRequest::default()).await.unwrap();
+    let plain = Endpoint::from_shared(format!("http://{}", term.address)).unwrap().connect_lazy();
+    assert!(token.jobs(plain).list_jobs(pb::ListJobsRequest::default()).await.is_err());
 }
 
 #[tokio::test]
@@ -105,10 +57,8 @@ async fn a_worker_of_another_protocol_is_refused_with_the_remedy() {
     let site = Site::new();
     let _cluster = site.cluster(&[]);
     let (store, term) = store_and_term(&site).await;
-    let mut worker = Token::register(&store)
-        .await
-        .unwrap()
-        .work(client::connect(&term).await.unwrap());
+    let mut worker =
+        Token::register(&store).await.unwrap().work(client::connect(&term).await.unwrap());
     let refusal = worker.work(hello(pb::PROTOCOL + 1)).await.unwrap_err();
     assert_eq!(refusal.code(), Code::FailedPrecondition);
     assert!(refusal.message().contains("one version"));

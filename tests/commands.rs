@@ -8,21 +8,14 @@ use crate::harness::{STEPS, Site, TRAIN, calm_weights, drawings};
 fn bad_pictures_are_skipped_and_named() {
     let site = Site::new();
     let table = fs::read_to_string(drawings().join("small.csv")).unwrap();
-    let pictures = table
-        .lines()
-        .skip(1)
-        .map(|row| drawings().join(row.split(',').next().unwrap()));
+    let pictures = table.lines().skip(1).map(|row| drawings().join(row.split(',').next().unwrap()));
     for (index, picture) in pictures.take(8).enumerate() {
         let class = site.path(["photos/train/a", "photos/train/b", "photos/test/a"][index % 3]);
         fs::create_dir_all(&class).unwrap();
         fs::copy(picture, class.join(format!("{index}.jpg"))).unwrap();
     }
     let whole = fs::read(site.path("photos/train/a/0.jpg")).unwrap();
-    fs::write(
-        site.path("photos/train/a/cut.jpg"),
-        &whole[..whole.len() / 2],
-    )
-    .unwrap();
+    fs::write(site.path("photos/train/a/cut.jpg"), &whole[..whole.len() / 2]).unwrap();
     fs::write(site.path("photos/train/b/page.jpg"), "<html>").unwrap();
 
     fs::write(site.path("photos/prices.csv"), b"caf\xe9,3\n").unwrap();
@@ -33,41 +26,24 @@ fn bad_pictures_are_skipped_and_named() {
         .unwrap()
         .iter()
         .map(|skipped| skipped["file"].as_str().unwrap());
-    assert_eq!(
-        Vec::from_iter(skipped),
-        ["train/a/cut.jpg", "train/b/page.jpg"]
-    );
-    assert_eq!(
-        (&packed["images"], &packed["classes"]),
-        (&8.into(), &2.into())
-    );
+    assert_eq!(Vec::from_iter(skipped), ["train/a/cut.jpg", "train/b/page.jpg"]);
+    assert_eq!((&packed["images"], &packed["classes"]), (&8.into(), &2.into()));
     assert_eq!(site.json("inspect mine --out mine.csv"), packed);
     assert!(
         fs::read_to_string(site.path("mine.csv"))
             .unwrap()
             .starts_with("image,label,split,x1,y1,x2,y2\n")
     );
-    assert!(
-        site.spawn(site.command("inspect mine"))
-            .finish()
-            .stdout
-            .contains("train/a/cut.jpg")
-    );
+    assert!(site.spawn(site.command("inspect mine")).finish().stdout.contains("train/a/cut.jpg"));
     // Six pictures are less than one batch.
-    assert_eq!(
-        site.json("train mine --name job --weights none --size 32 --epochs 1")["images"],
-        2
-    );
+    assert_eq!(site.json("train mine --name job --weights none --size 32 --epochs 1")["images"], 2);
 }
 
 #[test]
 fn a_name_is_one_job_with_one_set_of_settings_and_inputs() {
     let site = Site::new().with_small_set();
     let queued = site.json(&format!("{TRAIN} --detach"));
-    assert_eq!(
-        (&queued["state"], &queued["steps"]),
-        (&"queued".into(), &STEPS.into())
-    );
+    assert_eq!((&queued["state"], &queued["steps"]), (&"queued".into(), &STEPS.into()));
     let done = site.json("wait job");
     assert_eq!(done["weights_sha256"], calm_weights());
     for again in [TRAIN, "status job", "wait job", "resume job", "cancel job"] {
@@ -75,15 +51,11 @@ fn a_name_is_one_job_with_one_set_of_settings_and_inputs() {
     }
     assert_eq!(site.json("jobs")["jobs"], serde_json::json!([done]));
 
-    site.run(&format!("{TRAIN} --lr 0.5"))
-        .expect_failure(1, "--lr was 0.001, now 0.5");
+    site.run(&format!("{TRAIN} --lr 0.5")).expect_failure(1, "--lr was 0.001, now 0.5");
     let mut repack = site.command("pack --name small --json --annotations");
-    repack
-        .arg(drawings().join("annotations.csv"))
-        .arg(drawings());
+    repack.arg(drawings().join("annotations.csv")).arg(drawings());
     site.spawn(repack).finish().expect(0);
-    site.run(TRAIN)
-        .expect_failure(1, "pictures, labels, splits or boxes");
+    site.run(TRAIN).expect_failure(1, "pictures, labels, splits or boxes");
 }
 
 #[test]
@@ -96,16 +68,8 @@ fn mistakes_get_a_message_that_names_the_cause() {
         ("train small --name a --batch 4 --lanes 5", 2, "lanes"),
         ("train small --name a --lr -1", 2, "lr must be"),
         ("train large --name a", 1, "it has small"),
-        (
-            "train small --name a --weights junk.safetensors",
-            1,
-            "junk.safetensors does not fit",
-        ),
-        (
-            "train small --name a --weights lost.safetensors",
-            1,
-            "cannot read the weights lost",
-        ),
+        ("train small --name a --weights junk.safetensors", 1, "junk.safetensors does not fit"),
+        ("train small --name a --weights lost.safetensors", 1, "cannot read the weights lost"),
         ("train small --name a --model alexnet --size 32", 2, "32"),
         ("worker --device cuda:99", 1, "cuda:99"),
         ("pack nowhere --name a", 1, "nowhere"),
@@ -113,10 +77,7 @@ fn mistakes_get_a_message_that_names_the_cause() {
         ("status nobody", 1, "no job is named nobody"),
         ("jobs --store ftp://host/x", 1, "use a folder or s3://"),
     ] {
-        assert!(
-            site.run(words).expect_failure(code, message)["error"].is_string(),
-            "{words}"
-        );
+        assert!(site.run(words).expect_failure(code, message)["error"].is_string(), "{words}");
     }
     assert_eq!(site.json("jobs")["jobs"], serde_json::json!([]));
 }

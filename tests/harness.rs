@@ -39,12 +39,7 @@ pub fn drawings() -> &'static Path {
         fs::create_dir_all(&folder).unwrap();
         fieldmark_pack::draw_demo(&folder).unwrap();
         let table = fs::read_to_string(folder.join("annotations.csv")).unwrap();
-        let rows = |split, count| {
-            table
-                .lines()
-                .filter(move |row| row.contains(split))
-                .take(count)
-        };
+        let rows = |split, count| table.lines().filter(move |row| row.contains(split)).take(count);
         let small = table
             .lines()
             .take(1)
@@ -83,22 +78,13 @@ impl Site {
 
     /// A second site for a test that has its turn.
     pub fn unqueued() -> Self {
-        Self {
-            folder: tempfile::tempdir().unwrap(),
-            variables: Vec::new(),
-            _turn: None,
-        }
+        Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new(), _turn: None }
     }
 
     pub fn with_small_set(self) -> Self {
         let mut pack = self.command("pack --name small --json");
-        pack.arg(drawings())
-            .arg("--annotations")
-            .arg(drawings().join("small.csv"));
-        assert_eq!(
-            self.spawn(pack).finish().expect(0)["splits"]["train"],
-            TRAIN_IMAGES
-        );
+        pack.arg(drawings()).arg("--annotations").arg(drawings().join("small.csv"));
+        assert_eq!(self.spawn(pack).finish().expect(0)["splits"]["train"], TRAIN_IMAGES);
         self
     }
 
@@ -109,10 +95,7 @@ impl Site {
     /// The files in the default store whose paths contain `word`, sorted.
     pub fn stored(&self, word: &str) -> Vec<PathBuf> {
         let entries = walkdir::WalkDir::new(self.path("fieldmark-store")).sort_by_file_name();
-        let files = entries
-            .into_iter()
-            .flatten()
-            .filter(|entry| entry.file_type().is_file());
+        let files = entries.into_iter().flatten().filter(|entry| entry.file_type().is_file());
         files
             .map(|entry| entry.into_path())
             .filter(|path| path.to_string_lossy().contains(word))
@@ -139,11 +122,7 @@ impl Site {
             .stdin(Stdio::null())
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap());
-        Process {
-            child: command.spawn().unwrap(),
-            stdout,
-            stderr,
-        }
+        Process { child: command.spawn().unwrap(), stdout, stderr }
     }
 
     pub fn start(&self, words: &str) -> Process {
@@ -174,10 +153,7 @@ impl Site {
         wait_until(what, || {
             let status = self.run("status job").json();
             let has_ended = status["state"] == "done" || status["state"] == "failed";
-            assert!(
-                reached(&status) || !has_ended,
-                "the job ended before {what}: {status}"
-            );
+            assert!(reached(&status) || !has_ended, "the job ended before {what}: {status}");
             Some(status).filter(&reached)
         })
     }
@@ -187,15 +163,11 @@ impl Site {
         let client = self.start(&format!("{train} --threads 1"));
         self.status_at_step(step);
         client.signal("INT");
-        client.finish().expect(1)["checkpoint_step"]
-            .as_u64()
-            .unwrap()
+        client.finish().expect(1)["checkpoint_step"].as_u64().unwrap()
     }
 
     pub fn status_at_step(&self, step: u64) -> Value {
-        self.status_when("the step is reached", |status| {
-            status["step"].as_u64() >= Some(step)
-        })
+        self.status_when("the step is reached", |status| status["step"].as_u64() >= Some(step))
     }
 }
 
@@ -209,21 +181,12 @@ pub struct Process {
 impl Process {
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .unwrap()
-                .success()
-        );
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
     pub fn wait_to_say(&self, words: &str) {
         wait_until(words, || {
-            fs::read_to_string(&self.stderr)
-                .unwrap()
-                .contains(words)
-                .then_some(())
+            fs::read_to_string(&self.stderr).unwrap().contains(words).then_some(())
         });
     }
 
@@ -231,11 +194,7 @@ impl Process {
         let status = wait_until("the command ends", || self.child.try_wait().unwrap());
         let [stdout, stderr] =
             [&self.stdout, &self.stderr].map(|file| fs::read_to_string(file).unwrap());
-        Finished {
-            code: status.code(),
-            stdout,
-            stderr,
-        }
+        Finished { code: status.code(), stdout, stderr }
     }
 }
 

@@ -20,10 +20,8 @@ fn pack(site: &Site, set: &str) -> Value {
 fn reaches(set: &str, settings: &str, peer: f64) {
     let site = Site::new();
     let packed = pack(&site, set);
-    let train = site
-        .command(&format!("train {set} --name job --json {settings}"))
-        .output()
-        .unwrap();
+    let train =
+        site.command(&format!("train {set} --name job --json {settings}")).output().unwrap();
     assert!(train.status.success(), "{train:?}");
     let job: Value = serde_json::from_slice(&train.stdout).unwrap();
     assert_eq!(job["images"], packed["splits"]["test"]);
@@ -49,29 +47,17 @@ fn each_layout_packs_whole() {
 #[test]
 #[ignore = "needs FIELDMARK_DATA and Hugging Face"]
 fn birds_reach_pytorchs_accuracy() {
-    reaches(
-        "birds",
-        "--size 224 --epochs 10 --batch 32 --lr 0.001 --sampling ocs",
-        0.859,
-    );
+    reaches("birds", "--size 224 --epochs 10 --batch 32 --lr 0.001 --sampling ocs", 0.859);
 }
 
 #[test]
 #[ignore = "needs FIELDMARK_DATA and Hugging Face"]
 fn cars_reach_pytorchs_accuracy() {
-    reaches(
-        "cars",
-        "--size 96 --epochs 10 --batch 64 --lr 0.002 --sampling zoom",
-        0.570,
-    );
+    reaches("cars", "--size 96 --epochs 10 --batch 64 --lr 0.002 --sampling zoom", 0.570);
 }
 
 #[test]
 #[ignore = "needs FIELDMARK_DATA and Hugging Face"]
 fn chevrolets_reach_pytorchs_accuracy() {
-    reaches(
-        "chevrolets",
-        "--size 224 --epochs 15 --batch 32 --lr 0.001 --sampling zoom",
-        0.759,
-    );
+    reaches("chevrolets", "--size 224 --epochs 15 --batch 32 --lr 0.001 --sampling zoom", 0.759);
 }

@@ -25,11 +25,7 @@ fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     let site = Site::new().with_small_set();
     let older = site.checkpoint_after(TRAIN, 2);
     let newer = site.checkpoint_after(TRAIN, older + 3);
-    fs::write(
-        &site.stored(&format!("checkpoint-{newer}.safetensors"))[0],
-        "damaged",
-    )
-    .unwrap();
+    fs::write(&site.stored(&format!("checkpoint-{newer}.safetensors"))[0], "damaged").unwrap();
     assert_eq!(site.json(TRAIN)["weights_sha256"], calm_weights());
 }
 
@@ -52,10 +48,7 @@ fn the_others_carry_on_when_a_worker_dies_and_a_new_one_joins() {
     // Once it has been dealt lanes, the newcomer can carry the job alone.
     site.status_at_step(joined["step"].as_u64().unwrap() + 10);
     cluster.remove(1);
-    assert_eq!(
-        client.finish().expect(0)["weights_sha256"],
-        calm["weights_sha256"]
-    );
+    assert_eq!(client.finish().expect(0)["weights_sha256"], calm["weights_sha256"]);
 }
 
 #[test]
@@ -136,13 +129,7 @@ fn two_commands_share_one_embedded_cluster() {
 #[test]
 fn a_damaged_shard_fails_the_job_until_the_dataset_is_packed_again() {
     let site = Site::new().with_small_set();
-    site.stored("/shards/")
-        .iter()
-        .for_each(|shard| fs::write(shard, "damaged").unwrap());
-    site.run(TRAIN)
-        .expect_failure(1, "packing the dataset again");
-    assert_eq!(
-        site.with_small_set().json(TRAIN)["weights_sha256"],
-        calm_weights()
-    );
+    site.stored("/shards/").iter().for_each(|shard| fs::write(shard, "damaged").unwrap());
+    site.run(TRAIN).expect_failure(1, "packing the dataset again");
+    assert_eq!(site.with_small_set().json(TRAIN)["weights_sha256"], calm_weights());
 }

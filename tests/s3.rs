@@ -12,22 +12,13 @@ use crate::harness::{Site, TRAIN, calm_weights, wait_until};
 #[ignore = "needs `minio` on the PATH"]
 fn a_cluster_on_minio_survives_a_total_loss_with_the_calm_weights() {
     let mut site = Site::new();
-    let address = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .to_string();
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     fs::create_dir_all(site.path("minio/bucket")).unwrap();
     let mut minio = Command::new("minio");
-    minio
-        .args(["server", "--address", &address])
-        .arg(site.path("minio"));
+    minio.args(["server", "--address", &address]).arg(site.path("minio"));
     minio
         .envs(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"].map(|name| (name, "off")));
-    minio.envs([
-        ("MINIO_ROOT_USER", "tester"),
-        ("MINIO_ROOT_PASSWORD", "not-a-secret"),
-    ]);
+    minio.envs([("MINIO_ROOT_USER", "tester"), ("MINIO_ROOT_PASSWORD", "not-a-secret")]);
     let _minio = site.spawn(minio);
     wait_until("MinIO listens", || TcpStream::connect(&address).ok());
     site.variables = vec![
@@ -47,10 +38,7 @@ fn a_cluster_on_minio_survives_a_total_loss_with_the_calm_weights() {
     site.status_at_step(10);
     drop((client, cluster));
 
-    assert_eq!(
-        site.json(&format!("{train} --local 2"))["weights_sha256"],
-        calm_weights()
-    );
+    assert_eq!(site.json(&format!("{train} --local 2"))["weights_sha256"], calm_weights());
     let count = |folder| {
         fs::read_dir(site.path("minio/bucket/some/prefix").join(folder)).map_or(0, Iterator::count)
     };

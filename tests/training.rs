@@ -7,10 +7,7 @@ fn the_demo_learns_its_drawings_on_two_workers_and_says_that_they_are_drawn() {
     let demo = Site::new().run("demo");
     let job = demo.expect(0);
     assert!(demo.stderr.contains("drawn"));
-    assert_eq!(
-        (&job["state"], &job["workers"]),
-        (&"done".into(), &2.into())
-    );
+    assert_eq!((&job["state"], &job["workers"]), (&"done".into(), &2.into()));
     assert!(job["top1"].as_f64().unwrap() > 0.8, "{job}");
 }
 
@@ -21,10 +18,7 @@ fn weights_are_the_same_for_any_number_of_processes_and_threads() {
         let _cluster = site.cluster(threads);
         let job = site.json(&format!("{TRAIN} --min-workers {}", threads.len()));
         assert_eq!(job["weights_sha256"], calm_weights(), "{threads:?}");
-        assert_eq!(
-            (&job["workers"], &job["steps"]),
-            (&threads.len().into(), &STEPS.into())
-        );
+        assert_eq!((&job["workers"], &job["steps"]), (&threads.len().into(), &STEPS.into()));
         assert_eq!(job["images"], TEST_IMAGES);
     }
 }
@@ -34,24 +28,15 @@ fn more_workers_than_lanes_give_the_same_weights_and_leave_only_the_model() {
     let site = Site::new().with_small_set();
     let train = site.run(&format!("{TRAIN} --local 5"));
     let job = train.expect(0);
-    assert_eq!(
-        (&job["weights_sha256"], &job["workers"]),
-        (&calm_weights().into(), &4.into())
-    );
+    assert_eq!((&job["weights_sha256"], &job["workers"]), (&calm_weights().into(), &4.into()));
     assert!(train.stderr.contains("--lanes 5"), "{train:?}");
-    assert_eq!(
-        site.stored("/jobs/").len(),
-        2,
-        "the model's weights and its card"
-    );
+    assert_eq!(site.stored("/jobs/").len(), 2, "the model's weights and its card");
     assert!(site.stored("/exchange/").is_empty() && site.stored("/tokens/").is_empty());
 }
 
 #[test]
 fn another_seed_gives_other_weights() {
-    let job = Site::new()
-        .with_small_set()
-        .json(&format!("{TRAIN} --seed 1"));
+    let job = Site::new().with_small_set().json(&format!("{TRAIN} --seed 1"));
     assert_ne!(job["weights_sha256"], calm_weights());
 }
 
@@ -64,10 +49,7 @@ fn sgd_in_f32_with_object_centric_crops_is_the_same_on_one_worker_and_on_three()
     for key in ["weights_sha256", "top1", "top5", "mean_class_accuracy"] {
         assert_eq!(one[key], three[key], "{key}");
     }
-    assert_eq!(
-        (&one["precision"], &one["images"]),
-        (&"f32".into(), &TEST_IMAGES.into())
-    );
+    assert_eq!((&one["precision"], &one["images"]), (&"f32".into(), &TEST_IMAGES.into()));
 }
 
 #[test]
@@ -85,17 +67,9 @@ fn a_loss_that_turns_nan_stops_the_job_keeps_its_checkpoint_and_suggests_a_remed
     // Once the warm-up takes lr times the decay past 2, each step makes the weights larger.
     let train = TRAIN.replace("--epochs 2", "--epochs 10 --lr 1 --weight-decay 10");
     let good = site.checkpoint_after(&train, 2);
-    let job = site
-        .run(&format!("{train} --checkpoint-every 3600"))
-        .expect_failure(1, "lower --lr");
-    assert_eq!(
-        (&job["state"], &job["checkpoint_step"]),
-        (&"failed".into(), &good.into())
-    );
-    assert_eq!(
-        site.stored(&format!("checkpoint-{good}.safetensors")).len(),
-        1
-    );
+    let job = site.run(&format!("{train} --checkpoint-every 3600")).expect_failure(1, "lower --lr");
+    assert_eq!((&job["state"], &job["checkpoint_step"]), (&"failed".into(), &good.into()));
+    assert_eq!(site.stored(&format!("checkpoint-{good}.safetensors")).len(), 1);
 }
 
 #[test]
@@ -103,16 +77,9 @@ fn evaluation_counts_each_image_once_on_any_number_of_workers() {
     let site = Site::new().with_small_set();
     let trained = site.json(TRAIN);
     let tested = site.json("evaluate job --local 3");
-    for key in [
-        "images",
-        "top1",
-        "top5",
-        "mean_class_accuracy",
-        "weights_sha256",
-    ] {
+    for key in ["images", "top1", "top5", "mean_class_accuracy", "weights_sha256"] {
         assert_eq!(trained[key], tested[key], "{key}");
     }
     assert_eq!(site.json("evaluate job --split train")["images"], 199);
-    site.run("evaluate job --split validation")
-        .expect_failure(1, "validation split");
+    site.run("evaluate job --split validation").expect_failure(1, "validation split");
 }

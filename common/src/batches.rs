@@ -36,8 +36,7 @@ impl Batches {
     }
 
     pub fn images_in(&self, step: u64) -> u64 {
-        self.batch
-            .min(self.images - step % self.steps_per_epoch() * self.batch)
+        self.batch.min(self.images - step % self.steps_per_epoch() * self.batch)
     }
 
     /// A short batch uses fewer lanes, not thinner ones, whose statistics would be noisy.
@@ -79,12 +78,7 @@ mod tests {
     fn every_epoch_reads_each_position_once_and_no_lane_is_empty() {
         for (images, batch) in (1..40).flat_map(|images| (1..14).map(move |b| (images, b))) {
             for lanes in 1..=batch {
-                let batches = Batches {
-                    images,
-                    batch,
-                    lanes,
-                    epochs: 2,
-                };
+                let batches = Batches { images, batch, lanes, epochs: 2 };
                 let mut read = Vec::new();
                 for step in batches.steps_per_epoch()..batches.steps() {
                     for lane in 0..batches.lanes_in(step) {
@@ -102,12 +96,7 @@ mod tests {
 
     #[test]
     fn a_short_batch_uses_fewer_lanes() {
-        let batches = Batches {
-            images: 41,
-            batch: 32,
-            lanes: 4,
-            epochs: 1,
-        };
+        let batches = Batches { images: 41, batch: 32, lanes: 4, epochs: 1 };
         assert_eq!((batches.lanes_in(0), batches.lanes_in(1)), (4, 2));
     }
 }

@@ -17,20 +17,14 @@ impl Blob {
     pub async fn write(store: &Store, key: Key, bytes: impl Into<Bytes>) -> Result<Self, Error> {
         let bytes = bytes.into();
         let (checksum, written) = tokio::join!(checksum(bytes.clone()), store.put(&key, bytes));
-        written.map(|()| Self {
-            key: key.into(),
-            checksum,
-        })
+        written.map(|()| Self { key: key.into(), checksum })
     }
 
     /// Reads the object and verifies it.
     pub async fn read(&self, store: &Store) -> Result<Bytes, Error> {
         let bytes = store.get(&self.key()).await?;
         if checksum(bytes.clone()).await != self.checksum {
-            return Err(Error::Damaged {
-                location: store.to_string(),
-                key: self.key(),
-            });
+            return Err(Error::Damaged { location: store.to_string(), key: self.key() });
         }
         Ok(bytes)
     }
@@ -54,9 +48,6 @@ mod tests {
         let blob = Blob::write(&store, "a".into(), "weights").await.unwrap();
         assert_eq!(blob.read(&store).await.unwrap(), "weights");
         store.put(&blob.key(), "weighty").await.unwrap();
-        assert!(matches!(
-            blob.read(&store).await,
-            Err(Error::Damaged { .. })
-        ));
+        assert!(matches!(blob.read(&store).await, Err(Error::Damaged { .. })));
     }
 }

@@ -58,9 +58,8 @@ impl Token {
         let secret = hex::encode(rand::random::<[u8; 32]>());
         let key = layout::token(&Digest::of(secret.as_bytes()));
         store.unsynced().put(&key, "").await?;
-        let mut header: MetadataValue<Ascii> = format!("Bearer {secret}")
-            .parse()
-            .expect("hexadecimal is ASCII");
+        let mut header: MetadataValue<Ascii> =
+            format!("Bearer {secret}").parse().expect("hexadecimal is ASCII");
         header.set_sensitive(true);
         Ok(Self { header, key })
     }
@@ -83,9 +82,7 @@ impl Token {
 
 impl Interceptor for Token {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request
-            .metadata_mut()
-            .insert("authorization", self.header.clone());
+        request.metadata_mut().insert("authorization", self.header.clone());
         Ok(request)
     }
 }

@@ -16,11 +16,7 @@ impl Store {
     ) -> Result<Digest, Error> {
         let digest = digest_of(bytes.clone()).await;
         let key = key(&digest);
-        if self
-            .get_opt(&key)
-            .await?
-            .is_none_or(|stored| stored != bytes)
-        {
+        if self.get_opt(&key).await?.is_none_or(|stored| stored != bytes) {
             self.put(&key, bytes).await?;
         }
         Ok(digest)
@@ -35,10 +31,7 @@ impl Store {
         let key = key(digest);
         let bytes = self.get(&key).await?;
         if digest_of(bytes.clone()).await != *digest {
-            return Err(Error::Damaged {
-                location: self.to_string(),
-                key,
-            });
+            return Err(Error::Damaged { location: self.to_string(), key });
         }
         Ok(bytes)
     }

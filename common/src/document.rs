@@ -21,20 +21,13 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn malformed(key: &Key, cause: impl ToString) -> Self {
-        Self::Malformed {
-            key: key.clone(),
-            cause: cause.to_string(),
-        }
+        Self::Malformed { key: key.clone(), cause: cause.to_string() }
     }
 }
 
 pub(crate) fn check_format(key: &Key, found: u32, known: u32) -> Result<(), Error> {
     if found > known {
-        return Err(Error::NewerFormat {
-            key: key.clone(),
-            found,
-            known,
-        });
+        return Err(Error::NewerFormat { key: key.clone(), found, known });
     }
     Ok(())
 }
@@ -50,13 +43,8 @@ pub trait Document: Serialize + DeserializeOwned {
     const FORMAT: u32;
 
     fn encode(&self) -> Bytes {
-        let envelope = Envelope {
-            format: Self::FORMAT,
-            body: self,
-        };
-        serde_json::to_vec(&envelope)
-            .expect("documents are plain data")
-            .into()
+        let envelope = Envelope { format: Self::FORMAT, body: self };
+        serde_json::to_vec(&envelope).expect("documents are plain data").into()
     }
 
     fn decode(key: &Key, bytes: &[u8]) -> Result<Self, Error> {
@@ -64,8 +52,6 @@ pub trait Document: Serialize + DeserializeOwned {
         let head: Envelope<Option<IgnoredAny>> =
             serde_json::from_slice(bytes).map_err(malformed)?;
         check_format(key, head.format, Self::FORMAT)?;
-        Ok(serde_json::from_slice::<Envelope<Self>>(bytes)
-            .map_err(malformed)?
-            .body)
+        Ok(serde_json::from_slice::<Envelope<Self>>(bytes).map_err(malformed)?.body)
     }
 }

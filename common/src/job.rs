@@ -61,10 +61,7 @@ pub struct RunOptions {
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self {
-            min_workers: 1,
-            checkpoint_seconds: 60,
-        }
+        Self { min_workers: 1, checkpoint_seconds: 60 }
     }
 }
 
@@ -131,10 +128,7 @@ pub enum PartOutput {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    Done {
-        scores: Option<Scores>,
-        workers: u32,
-    },
+    Done { scores: Option<Scores>, workers: u32 },
     Failed(String),
     Cancelled,
 }

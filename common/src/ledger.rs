@@ -29,15 +29,8 @@ pub struct Term {
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     Term(Term),
-    Accepted {
-        job: Name,
-        spec: Box<JobSpec>,
-        options: RunOptions,
-    },
-    Changed {
-        job: Name,
-        change: Change,
-    },
+    Accepted { job: Name, spec: Box<JobSpec>, options: RunOptions },
+    Changed { job: Name, change: Change },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,15 +39,9 @@ pub enum Change {
     Resumed(RunOptions),
     Started(Precision),
     Checkpointed(Checkpoint),
-    CheckpointRejected {
-        round: u64,
-    },
+    CheckpointRejected { round: u64 },
     Trained(TrainedModel),
-    PartDone {
-        stage: MapStage,
-        part: u64,
-        output: PartOutput,
-    },
+    PartDone { stage: MapStage, part: u64, output: PartOutput },
     Ended(Ending),
 }
 
@@ -94,11 +81,7 @@ impl Ledger {
                 self.has_cluster |= !term.embedded;
                 self.term = Some(term);
             }
-            Record::Accepted {
-                job: name,
-                spec,
-                options,
-            } => {
+            Record::Accepted { job: name, spec, options } => {
                 let job = Job {
                     order: self.jobs.len() as u64,
                     spec: *spec,
@@ -112,15 +95,8 @@ impl Ledger {
                 self.jobs.insert(name, job);
             }
             Record::Changed { job, change } => {
-                let job = self
-                    .jobs
-                    .get_mut(&job)
-                    .expect("a job is accepted before it changes");
-                return job
-                    .apply(change)
-                    .into_iter()
-                    .map(|retired| retired.blob)
-                    .collect();
+                let job = self.jobs.get_mut(&job).expect("a job is accepted before it changes");
+                return job.apply(change).into_iter().map(|retired| retired.blob).collect();
             }
         }
         Vec::new()
@@ -145,17 +121,10 @@ impl Job {
                 return self.checkpoints.drain(..surplus).collect();
             }
             Change::CheckpointRejected { round } => {
-                return self
-                    .checkpoints
-                    .extract_if(.., |kept| kept.round == round)
-                    .collect();
+                return self.checkpoints.extract_if(.., |kept| kept.round == round).collect();
             }
             Change::Trained(model) => self.model = Some(model),
-            Change::PartDone {
-                stage,
-                part,
-                output,
-            } => {
+            Change::PartDone { stage, part, output } => {
                 self.parts.entry(stage).or_default().insert(part, output);
             }
             Change::Ended(ending) => {

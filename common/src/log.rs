@@ -42,15 +42,9 @@ pub struct Log {
 impl Log {
     /// Replays the log from its newest readable snapshot.
     pub async fn open(store: &Store) -> Result<Self, Error> {
-        let mut log = Self {
-            store: store.clone(),
-            ledger: Ledger::default(),
-            next: 0,
-        };
+        let mut log = Self { store: store.clone(), ledger: Ledger::default(), next: 0 };
         for key in store.list(&layout::SNAPSHOTS.into()).await?.iter().rev() {
-            let number = key
-                .filename()
-                .and_then(|name| name.strip_suffix(".json")?.parse().ok());
+            let number = key.filename().and_then(|name| name.strip_suffix(".json")?.parse().ok());
             // Snapshots only save time, so a deleted or damaged one is passed over.
             if let (Some(number), Some(bytes)) = (number, store.get_opt(key).await?)
                 && let Ok(ledger) = Ledger::decode(key, &bytes)
@@ -100,14 +94,8 @@ impl Log {
     }
 
     async fn snapshot(&self) -> Result<(), store::Error> {
-        self.store
-            .put(&layout::snapshot(self.next), self.ledger.encode())
-            .await?;
-        self.store
-            .delete(&layout::snapshot(
-                self.next.saturating_sub(2 * SNAPSHOT_EVERY),
-            ))
-            .await
+        self.store.put(&layout::snapshot(self.next), self.ledger.encode()).await?;
+        self.store.delete(&layout::snapshot(self.next.saturating_sub(2 * SNAPSHOT_EVERY))).await
     }
 }
 
@@ -118,12 +106,7 @@ mod tests {
 
     fn term(number: u64) -> Record {
         let (address, certificate) = (format!("host:{number}"), String::new());
-        Record::Term(Term {
-            number,
-            address,
-            certificate,
-            embedded: number > 1,
-        })
+        Record::Term(Term { number, address, certificate, embedded: number > 1 })
     }
 
     #[tokio::test]
@@ -131,12 +114,7 @@ mod tests {
         let store = Store::in_memory();
         let mut old = Log::open(&store).await.unwrap();
         old.append(&term(1)).await.unwrap();
-        Log::open(&store)
-            .await
-            .unwrap()
-            .append(&term(2))
-            .await
-            .unwrap();
+        Log::open(&store).await.unwrap().append(&term(2)).await.unwrap();
         assert!(matches!(old.append(&term(3)).await, Err(Error::Fenced)));
     }
 
@@ -158,10 +136,7 @@ mod tests {
     #[tokio::test]
     async fn a_newer_format_asks_for_an_upgrade() {
         let store = Store::in_memory();
-        store
-            .put(&layout::log_entry(0), r#"{"format":2,"body":[]}"#)
-            .await
-            .unwrap();
+        store.put(&layout::log_entry(0), r#"{"format":2,"body":[]}"#).await.unwrap();
         let error = Log::open(&store).await.err().unwrap();
         assert!(error.to_string().contains("upgrade"), "{error}");
     }

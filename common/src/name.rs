@@ -30,14 +30,8 @@ impl TryFrom<String> for Name {
     fn try_from(text: String) -> Result<Self, InvalidName> {
         let valid = text.len() <= MAX_CHARACTERS
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        if valid {
-            Ok(Self(text))
-        } else {
-            Err(InvalidName(text))
-        }
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if valid { Ok(Self(text)) } else { Err(InvalidName(text)) }
     }
 }
 
@@ -61,22 +55,9 @@ mod tests {
 
     #[test]
     fn a_name_cannot_leave_its_folder_or_pose_as_a_flag() {
-        for bad in [
-            "",
-            "..",
-            "../x",
-            "a/b",
-            "a\\b",
-            ".hidden",
-            "-rf",
-            "a b",
-            &"x".repeat(101),
-        ] {
+        for bad in ["", "..", "../x", "a/b", "a\\b", ".hidden", "-rf", "a b", &"x".repeat(101)] {
             assert!(bad.parse::<Name>().is_err(), "{bad:?} was accepted");
         }
-        assert_eq!(
-            "cars_v1.2-b".parse::<Name>().unwrap().as_str(),
-            "cars_v1.2-b"
-        );
+        assert_eq!("cars_v1.2-b".parse::<Name>().unwrap().as_str(), "cars_v1.2-b");
     }
 }

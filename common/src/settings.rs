@@ -60,10 +60,6 @@ pub struct TrainSettings {
 impl TrainSettings {
     pub fn crop(&self) -> CropSpec {
         let colour_noise = self.model == Architecture::Alexnet;
-        CropSpec {
-            sampling: self.sampling,
-            side: self.size,
-            colour_noise,
-        }
+        CropSpec { sampling: self.sampling, side: self.size, colour_noise }
     }
 }

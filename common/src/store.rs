@@ -31,12 +31,7 @@ pub enum Error {
     #[error("{key} in the store {location} is damaged: its checksum does not match")]
     Damaged { location: String, key: Key },
     #[error("cannot {action} {key} in the store {location}: {cause}")]
-    Request {
-        location: String,
-        action: &'static str,
-        key: Key,
-        cause: Box<object_store::Error>,
-    },
+    Request { location: String, action: &'static str, key: Key, cause: Box<object_store::Error> },
     #[error(
         "the store {0} ignores conditional writes (If-None-Match), so two coordinators could \
          overwrite each other; use one that honours them, such as S3, MinIO or a folder"
@@ -74,10 +69,7 @@ impl Store {
                 Err(format!("{scheme}:// is not supported; use a folder or s3://").into())
             }
         };
-        opened.map_err(|cause| Error::Open {
-            location: location.into(),
-            cause: cause.to_string(),
-        })
+        opened.map_err(|cause| Error::Open { location: location.into(), cause: cause.to_string() })
     }
 
     fn open_folder(folder: &Path) -> Result<Self, Box<dyn std::error::Error>> {
@@ -102,22 +94,14 @@ impl Store {
             ContainerCredentialsRelativeUri,
         ];
         if any_set(&[Endpoint, S3Endpoint]) && !any_set(&credentials) {
-            return Err(
-                "an endpoint is set but no keys are; set AWS_ACCESS_KEY_ID and \
+            return Err("an endpoint is set but no keys are; set AWS_ACCESS_KEY_ID and \
                         AWS_SECRET_ACCESS_KEY"
-                    .into(),
-            );
+                .into());
         }
         let prefix = Key::from_url_path(Url::parse(location)?.path())?;
-        let retry = RetryConfig {
-            retry_timeout: RETRY_TIMEOUT,
-            ..RetryConfig::default()
-        };
+        let retry = RetryConfig { retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
         let bucket = s3.with_url(location).with_retry(retry).build()?;
-        Ok(Self::over(
-            Arc::new(PrefixStore::new(bucket, prefix)),
-            location,
-        ))
+        Ok(Self::over(Arc::new(PrefixStore::new(bucket, prefix)), location))
     }
 
     pub fn in_memory() -> Self {
@@ -125,12 +109,7 @@ impl Store {
     }
 
     fn over(objects: Arc<dyn ObjectStore>, location: &str) -> Self {
-        Self {
-            unsynced: objects.clone(),
-            objects,
-            location: location.into(),
-            folder: None,
-        }
+        Self { unsynced: objects.clone(), objects, location: location.into(), folder: None }
     }
 
     /// The store's folder, unless it is a bucket.
@@ -140,17 +119,11 @@ impl Store {
 
     /// A handle whose writes need not survive a power cut, for objects that can be recomputed.
     pub fn unsynced(&self) -> Self {
-        Self {
-            objects: self.unsynced.clone(),
-            ..self.clone()
-        }
+        Self { objects: self.unsynced.clone(), ..self.clone() }
     }
 
     pub async fn get(&self, key: &Key) -> Result<Bytes, Error> {
-        let missing = || Error::Missing {
-            location: self.to_string(),
-            key: key.clone(),
-        };
+        let missing = || Error::Missing { location: self.to_string(), key: key.clone() };
         self.get_opt(key).await?.ok_or_else(missing)
     }
 
@@ -166,19 +139,14 @@ impl Store {
 
     /// Writes an object whole or not at all, replacing any other.
     pub async fn put(&self, key: &Key, bytes: impl Into<PutPayload>) -> Result<(), Error> {
-        self.objects
-            .put(key, bytes.into())
-            .await
-            .map_err(self.failed("write", key))?;
+        self.objects.put(key, bytes.into()).await.map_err(self.failed("write", key))?;
         Ok(())
     }
 
     /// Writes an object unless the key is taken. Of several writers, one wins.
     pub async fn create(&self, key: &Key, bytes: impl Into<Bytes>) -> Result<Created, Error> {
         let bytes = bytes.into();
-        let write = self
-            .objects
-            .put_opts(key, bytes.clone().into(), PutMode::Create.into());
+        let write = self.objects.put_opts(key, bytes.clone().into(), PutMode::Create.into());
         let Err(cause) = write.await else {
             return Ok(Created::Ours);
         };
@@ -208,25 +176,16 @@ impl Store {
                 store: "folder",
                 source: io.into(),
             };
-            return removed
-                .map_err(cause)
-                .map_err(self.failed("delete", prefix));
+            return removed.map_err(cause).map_err(self.failed("delete", prefix));
         }
         let keys = futures::stream::iter(self.list(prefix).await?).map(Ok);
-        keys.try_for_each_concurrent(16, |key| async move { self.delete(&key).await })
-            .await
+        keys.try_for_each_concurrent(16, |key| async move { self.delete(&key).await }).await
     }
 
     /// The keys under `prefix`, at any depth, sorted.
     pub async fn list(&self, prefix: &Key) -> Result<Vec<Key>, Error> {
-        let listing = self
-            .objects
-            .list(Some(prefix))
-            .map_ok(|object| object.location);
-        let mut keys: Vec<_> = listing
-            .try_collect()
-            .await
-            .map_err(self.failed("list", prefix))?;
+        let listing = self.objects.list(Some(prefix)).map_ok(|object| object.location);
+        let mut keys: Vec<_> = listing.try_collect().await.map_err(self.failed("list", prefix))?;
         keys.sort();
         Ok(keys)
     }
@@ -273,21 +232,12 @@ mod tests {
 
     async fn keeps_the_contract(store: Store) {
         let (first, second) = (Key::from("a/1"), Key::from("a/b/2"));
-        assert!(matches!(
-            store.get(&first).await,
-            Err(Error::Missing { .. })
-        ));
+        assert!(matches!(store.get(&first).await, Err(Error::Missing { .. })));
         assert_eq!(store.create(&first, "one").await.unwrap(), Created::Ours);
         assert_eq!(store.create(&first, "one").await.unwrap(), Created::Ours);
-        assert_eq!(
-            store.create(&first, "two").await.unwrap(),
-            Created::Theirs("one".into())
-        );
+        assert_eq!(store.create(&first, "two").await.unwrap(), Created::Theirs("one".into()));
         store.unsynced().put(&second, "two").await.unwrap();
-        assert_eq!(
-            store.list(&"a".into()).await.unwrap(),
-            [first.clone(), second.clone()]
-        );
+        assert_eq!(store.list(&"a".into()).await.unwrap(), [first.clone(), second.clone()]);
         store.delete_under(&"a/b".into()).await.unwrap();
         store.delete(&second).await.unwrap();
         assert!(store.exists(&first).await.unwrap() && !store.exists(&second).await.unwrap());

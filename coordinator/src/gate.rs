@@ -20,26 +20,15 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(store: Store) -> Self {
-        Self {
-            store,
-            checked: Arc::default(),
-        }
+        Self { store, checked: Arc::default() }
     }
 
     pub async fn admit(&self, headers: &MetadataMap) -> Result<(), Status> {
         let refused = || Status::unauthenticated("the call needs a token that the store knows");
         let header = headers.get("authorization").ok_or_else(refused)?;
-        let digest = Digest::of(
-            header
-                .as_bytes()
-                .strip_prefix(b"Bearer ")
-                .ok_or_else(refused)?,
-        );
+        let digest = Digest::of(header.as_bytes().strip_prefix(b"Bearer ").ok_or_else(refused)?);
         let checked = || self.checked.lock().expect("no holder panics");
-        if checked()
-            .get(&digest)
-            .is_some_and(|when| when.elapsed() < REMEMBERED)
-        {
+        if checked().get(&digest).is_some_and(|when| when.elapsed() < REMEMBERED) {
             return Ok(());
         }
         match self.store.exists(&layout::token(&digest)).await {
@@ -52,9 +41,7 @@ impl Gate {
             Err(error) => {
                 // The caller is still a stranger, so the details stay here.
                 tracing::warn!("{error}");
-                Err(Status::unavailable(
-                    "the coordinator cannot reach its store",
-                ))
+                Err(Status::unavailable("the coordinator cannot reach its store"))
             }
         }
     }

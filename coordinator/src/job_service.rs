@@ -32,9 +32,7 @@ impl JobService {
     }
 
     async fn status(&self, job: Name) -> Result<pb::JobStatus, Status> {
-        self.shell
-            .read(move |scheduler| scheduler.status(&job))
-            .await
+        self.shell.read(move |scheduler| scheduler.status(&job)).await
     }
 
     async fn status_after(&self, event: Event, job: Name) -> Result<Option<pb::JobStatus>, Status> {
@@ -54,9 +52,7 @@ impl JobService {
                 Err(error) => return drop(watcher.send(Err(error)).await),
             };
             if job != last {
-                let _ = watcher
-                    .send(Ok(pb::WatchJobResponse { job: job.clone() }))
-                    .await;
+                let _ = watcher.send(Ok(pb::WatchJobResponse { job: job.clone() })).await;
             }
             if job.as_ref().is_some_and(pb::JobStatus::has_ended) {
                 return;
@@ -77,21 +73,13 @@ impl pb::job_service_server::JobService for JobService {
         let options = submission::option_changes(request.options)?;
         let (job, spec) =
             submission::resolve(&self.store, &self.shell, &request.name, request.kind).await?;
-        let event = Event::Submit {
-            job: job.clone(),
-            spec: Box::new(spec),
-            options,
-        };
-        Ok(Response::new(pb::SubmitJobResponse {
-            job: self.status_after(event, job).await?,
-        }))
+        let event = Event::Submit { job: job.clone(), spec: Box::new(spec), options };
+        Ok(Response::new(pb::SubmitJobResponse { job: self.status_after(event, job).await? }))
     }
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::GetJobResponse> {
         let job = parse("name", &self.admitted(request).await?.name)?;
-        Ok(Response::new(pb::GetJobResponse {
-            job: Some(self.status(job).await?),
-        }))
+        Ok(Response::new(pb::GetJobResponse { job: Some(self.status(job).await?) }))
     }
 
     async fn list_jobs(
@@ -99,26 +87,14 @@ impl pb::job_service_server::JobService for JobService {
         request: Request<pb::ListJobsRequest>,
     ) -> Reply<pb::ListJobsResponse> {
         let token = self.admitted(request).await?.page_token;
-        let first: usize = if token.is_empty() {
-            0
-        } else {
-            parse("page_token", &token)?
-        };
+        let first: usize = if token.is_empty() { 0 } else { parse("page_token", &token)? };
         let page = self.shell.read(move |scheduler| {
             let all = scheduler.ledger().jobs_in_order();
-            let jobs = all
-                .iter()
-                .skip(first)
-                .take(PAGE)
-                .map(|(name, _)| scheduler.status(name));
+            let jobs = all.iter().skip(first).take(PAGE).map(|(name, _)| scheduler.status(name));
             let next = first.saturating_add(PAGE);
             Ok(pb::ListJobsResponse {
                 jobs: jobs.collect::<Result<_, _>>()?,
-                next_page_token: if next < all.len() {
-                    next.to_string()
-                } else {
-                    String::new()
-                },
+                next_page_token: if next < all.len() { next.to_string() } else { String::new() },
             })
         });
         page.await.map(Response::new)
@@ -143,9 +119,7 @@ impl pb::job_service_server::JobService for JobService {
     ) -> Reply<pb::CancelJobResponse> {
         let job: Name = parse("name", &self.admitted(request).await?.name)?;
         let event = Event::Cancel(job.clone());
-        Ok(Response::new(pb::CancelJobResponse {
-            job: self.status_after(event, job).await?,
-        }))
+        Ok(Response::new(pb::CancelJobResponse { job: self.status_after(event, job).await? }))
     }
 
     async fn resume_job(
@@ -155,12 +129,7 @@ impl pb::job_service_server::JobService for JobService {
         let request = self.admitted(request).await?;
         let job: Name = parse("name", &request.name)?;
         let options = submission::option_changes(request.options)?;
-        let event = Event::Resume {
-            job: job.clone(),
-            options,
-        };
-        Ok(Response::new(pb::ResumeJobResponse {
-            job: self.status_after(event, job).await?,
-        }))
+        let event = Event::Resume { job: job.clone(), options };
+        Ok(Response::new(pb::ResumeJobResponse { job: self.status_after(event, job).await? }))
     }
 }

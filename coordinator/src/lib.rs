@@ -39,10 +39,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot listen on {address}: {cause}; choose another address with --listen")]
-    Listen {
-        address: SocketAddr,
-        cause: std::io::Error,
-    },
+    Listen { address: SocketAddr, cause: std::io::Error },
     #[error("cannot make a certificate: {0}")]
     Certificate(#[from] rcgen::Error),
     #[error("cannot serve gRPC: {0}")]
@@ -71,30 +68,21 @@ pub struct Options {
 impl Options {
     /// For a coordinator inside a client's command, which only this host can reach.
     pub fn embedded() -> Self {
-        Self {
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            advertise: None,
-            embedded: true,
-        }
+        Self { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None, embedded: true }
     }
 
     fn address(&self, bound: SocketAddr) -> std::io::Result<String> {
         let has_port = |address: &str| {
-            address
-                .rsplit_once(':')
-                .is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+            address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
         };
         Ok(match &self.advertise {
             Some(address) if has_port(address) => address.clone(),
             Some(host) => format!("{host}:{}", bound.port()),
             None if bound.ip().is_unspecified() => {
                 let interfaces = if_addrs::get_if_addrs()?.into_iter();
-                let mut outward = interfaces
-                    .map(|interface| interface.ip())
-                    .filter(IpAddr::is_ipv4);
-                let ip = outward
-                    .find(|ip| !ip.is_loopback())
-                    .unwrap_or(Ipv4Addr::LOCALHOST.into());
+                let mut outward =
+                    interfaces.map(|interface| interface.ip()).filter(IpAddr::is_ipv4);
+                let ip = outward.find(|ip| !ip.is_loopback()).unwrap_or(Ipv4Addr::LOCALHOST.into());
                 SocketAddr::new(ip, bound.port()).to_string()
             }
             None => bound.to_string(),
@@ -115,14 +103,9 @@ impl Coordinator {
     /// Claims the entry after the last one that `log` has read, which fences any predecessor. It
     /// fails as [fenced](Error::is_fenced) if the log has moved on since the caller looked.
     pub async fn claim(store: &Store, mut log: Log, options: &Options) -> Result<Self, Error> {
-        let cannot_listen = |cause| Error::Listen {
-            address: options.listen,
-            cause,
-        };
+        let cannot_listen = |cause| Error::Listen { address: options.listen, cause };
         let incoming = TcpIncoming::bind(options.listen).map_err(cannot_listen)?;
-        let address = incoming
-            .local_addr()
-            .and_then(|bound| options.address(bound));
+        let address = incoming.local_addr().and_then(|bound| options.address(bound));
         // The key lives in this process alone.
         let keys = rcgen::generate_simple_self_signed([TLS_NAME.into()])?;
         let term = Term {
@@ -151,22 +134,10 @@ impl Coordinator {
         let (shell, handle) = Shell::new(self.store.clone(), self.log);
         shell.tidy(sweep_earlier_terms(self.store.clone(), self.term.number));
         let gate = Gate::new(self.store.clone());
-        let jobs = JobService {
-            store: self.store,
-            gate: gate.clone(),
-            shell: handle.clone(),
-        };
-        let workers = WorkerService {
-            gate,
-            shell: handle.clone(),
-            workers_seen: 0.into(),
-        };
+        let jobs = JobService { store: self.store, gate: gate.clone(), shell: handle.clone() };
+        let workers = WorkerService { gate, shell: handle.clone(), workers_seen: 0.into() };
         let server = Server::builder()
-            .tls_config(
-                ServerTlsConfig::new()
-                    .identity(self.identity)
-                    .timeout(LEASE),
-            )?
+            .tls_config(ServerTlsConfig::new().identity(self.identity).timeout(LEASE))?
             .http2_keepalive_interval(Some(HEARTBEAT))
             .http2_keepalive_timeout(Some(LEASE))
             .add_service(JobServiceServer::new(jobs))
@@ -189,9 +160,7 @@ impl Coordinator {
 /// Our term's entry has retired the gradients of all earlier ones.
 async fn sweep_earlier_terms(store: Store, term: u64) -> Result<(), store::Error> {
     let keys = store.list(&layout::EXCHANGE.into()).await?;
-    let listed = keys
-        .iter()
-        .filter_map(|key| key.parts().nth(1)?.as_ref().parse().ok());
+    let listed = keys.iter().filter_map(|key| key.parts().nth(1)?.as_ref().parse().ok());
     let earlier = listed.chain([term - 1]).filter(|&other| other < term);
     for earlier in BTreeSet::from_iter(earlier) {
         store.delete_under(&layout::term_exchange(earlier)).await?;

@@ -57,9 +57,7 @@ impl Handle {
     /// Returns once the event's records are durable.
     pub async fn ask(&self, event: Event) -> Result<(), Status> {
         let (reply, answer) = oneshot::channel();
-        let _ = self
-            .inbox
-            .send(Message::Event(Instant::now(), event, Some(reply)));
+        let _ = self.inbox.send(Message::Event(Instant::now(), event, Some(reply)));
         Ok(answer.await.map_err(|_| stopping())??)
     }
 
@@ -74,10 +72,8 @@ impl Handle {
     }
 
     async fn keep_time(self) {
-        let (mut tick, mut fence) = (
-            tokio::time::interval(TICK),
-            tokio::time::interval(FENCE_CHECK),
-        );
+        let (mut tick, mut fence) =
+            (tokio::time::interval(TICK), tokio::time::interval(FENCE_CHECK));
         while !self.inbox.is_closed() {
             tokio::select! {
                 _ = tick.tick() => self.tell(Event::Tick),
@@ -122,10 +118,7 @@ impl Shell {
             background: TaskTracker::new(),
             started: Instant::now(),
         };
-        let handle = Handle {
-            inbox: sender,
-            recorded: watcher,
-        };
+        let handle = Handle { inbox: sender, recorded: watcher };
         tokio::spawn(handle.clone().keep_time());
         (shell, handle)
     }
@@ -174,10 +167,7 @@ impl Shell {
         if let Event::Left(worker) = event {
             self.outboxes.remove(&worker);
         }
-        match self
-            .scheduler
-            .step(time.duration_since(self.started), event)
-        {
+        match self.scheduler.step(time.duration_since(self.started), event) {
             Ok(effects) => {
                 for effect in effects {
                     self.perform(effect).await?;

@@ -30,10 +30,7 @@ pub async fn resolve(
     let name = match &spec {
         JobSpec::Evaluate(spec) if name.is_empty() => {
             let inputs = Digest::of(&serde_json::to_vec(spec).expect("a spec is plain data"));
-            parse(
-                "name",
-                &format!("{:.80}.{}-{inputs:.8}", spec.model, spec.test.split),
-            )?
+            parse("name", &format!("{:.80}.{}-{inputs:.8}", spec.model, spec.test.split))?
         }
         _ => parse("name", name)?,
     };
@@ -42,9 +39,7 @@ pub async fn resolve(
 
 pub fn option_changes(given: Option<pb::RunOptions>) -> Result<OptionChanges, Status> {
     let given = given.unwrap_or_default();
-    let min_workers = given
-        .min_workers
-        .map(|count| within("min-workers", count, 1..=10_000));
+    let min_workers = given.min_workers.map(|count| within("min-workers", count, 1..=10_000));
     Ok(OptionChanges {
         min_workers: min_workers.transpose()?,
         checkpoint_seconds: given.checkpoint_seconds,
@@ -64,19 +59,11 @@ async fn train(store: &Store, job: pb::TrainJob) -> Result<TrainSpec, Status> {
         )));
     }
     if let Some(weights) = settings.weights.as_ref().map(layout::pretrained)
-        && !store
-            .exists(&weights)
-            .await
-            .map_err(|error| unreadable(error.into()))?
+        && !store.exists(&weights).await.map_err(|error| unreadable(error.into()))?
     {
         return Err(Status::not_found(format!("the store has no {weights}")));
     }
-    Ok(TrainSpec {
-        dataset,
-        train_images,
-        test_images: manifest.labelled(Split::Test),
-        settings,
-    })
+    Ok(TrainSpec { dataset, train_images, test_images: manifest.labelled(Split::Test), settings })
 }
 
 async fn evaluate(
@@ -88,12 +75,7 @@ async fn evaluate(
     let name = model.clone();
     let trainer = shell
         .read(move |scheduler| {
-            scheduler
-                .ledger()
-                .jobs
-                .get(&name)
-                .cloned()
-                .ok_or(Refusal::UnknownJob(name))
+            scheduler.ledger().jobs.get(&name).cloned().ok_or(Refusal::UnknownJob(name))
         })
         .await?;
     let (JobSpec::Train(spec), Some(trained)) = (trainer.spec, trainer.model) else {
@@ -101,13 +83,9 @@ async fn evaluate(
             "the job {model} has made no model; see `fieldmark status {model}`"
         )));
     };
-    let own = Manifest::load(store, &spec.dataset)
-        .await
-        .map_err(unreadable)?;
+    let own = Manifest::load(store, &spec.dataset).await.map_err(unreadable)?;
     let (dataset, manifest) = match &job.dataset {
-        Some(name) => Manifest::named(store, &parse("dataset", name)?)
-            .await
-            .map_err(unreadable)?,
+        Some(name) => Manifest::named(store, &parse("dataset", name)?).await.map_err(unreadable)?,
         None => (spec.dataset, own.clone()),
     };
     let split = Split::from_wire(job.split)?.unwrap_or(Split::Test);
@@ -117,26 +95,14 @@ async fn evaluate(
             "the dataset has no labelled picture in its {split} split; choose another --split"
         )));
     }
-    if !manifest
-        .classes
-        .iter()
-        .any(|class| own.classes.binary_search(class).is_ok())
-    {
+    if !manifest.classes.iter().any(|class| own.classes.binary_search(class).is_ok()) {
         return Err(Status::failed_precondition(format!(
             "the model {model} knows none of the dataset's classes, which are matched by name: it \
              has {:?}, for one, and the dataset {:?}",
             own.classes[0], manifest.classes[0]
         )));
     }
-    Ok(EvaluateSpec {
-        model,
-        test: Test {
-            model: trained.card,
-            dataset,
-            split,
-            images,
-        },
-    })
+    Ok(EvaluateSpec { model, test: Test { model: trained.card, dataset, split, images } })
 }
 
 fn unreadable(error: dataset::Error) -> Status {

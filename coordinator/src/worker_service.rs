@@ -33,9 +33,7 @@ impl pb::worker_service_server::WorkerService for WorkerService {
         self.gate.admit(&headers).await?;
         let Some(Message::Hello(hello)) = messages.message().await?.and_then(|first| first.message)
         else {
-            return Err(Status::invalid_argument(
-                "a worker's first message must be its hello",
-            ));
+            return Err(Status::invalid_argument("a worker's first message must be its hello"));
         };
         if hello.protocol != pb::PROTOCOL {
             return Err(Status::failed_precondition(format!(

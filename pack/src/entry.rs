@@ -33,10 +33,7 @@ impl Entry {
 /// the same. `None` if nothing is left.
 pub fn class_name(written: &str) -> Option<String> {
     let words = written.split(|c: char| c.is_whitespace() || c.is_control());
-    let name = words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ");
+    let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
     (!name.is_empty()).then(|| name.nfc().collect())
 }
 
@@ -49,11 +46,7 @@ pub struct Place {
 
 impl Place {
     pub fn error(&self, cause: impl Into<String>) -> Error {
-        Error::Annotation {
-            file: self.file.to_string(),
-            line: self.line,
-            cause: cause.into(),
-        }
+        Error::Annotation { file: self.file.to_string(), line: self.line, cause: cause.into() }
     }
 }
 
@@ -111,20 +104,12 @@ mod tests {
     fn a_box_a_little_past_the_edge_is_clipped_and_one_far_past_it_is_refused() {
         let picture = Size::new(100, 50);
         let fit = |corners| {
-            let place = Place {
-                file: "a.csv".into(),
-                line: 2,
-            };
-            GivenBox { corners, place }
-                .fit(picture)
-                .map(<[u32; 4]>::from)
+            let place = Place { file: "a.csv".into(), line: 2 };
+            GivenBox { corners, place }.fit(picture).map(<[u32; 4]>::from)
         };
         assert_eq!(fit([-3.0, 0.6, 110.0, 20.4]), Ok([0, 1, 100, 20]));
         assert_eq!(fit([0.0, 0.0, 50.0, 56.0]), Err(BoxFault::Outside(picture)));
-        assert_eq!(
-            fit([100.0, 0.0, 105.0, 9.0]),
-            Err(BoxFault::Outside(picture))
-        );
+        assert_eq!(fit([100.0, 0.0, 105.0, 9.0]), Err(BoxFault::Outside(picture)));
         assert_eq!(fit([-5.0, 0.0, -1.0, 9.0]), Err(BoxFault::Outside(picture)));
         assert_eq!(fit([30.0, 0.0, 20.0, 9.0]), Err(BoxFault::Empty));
     }

@@ -29,14 +29,10 @@ pub fn write_dataset(dataset: &Dataset, path: &Path) -> Result<(), Error> {
 
 pub fn write<'a>(rows: impl Iterator<Item = Row<'a>>, path: &Path) -> Result<(), Error> {
     let write = || -> csv::Result<()> {
-        let mut csv = csv::WriterBuilder::new()
-            .has_headers(false)
-            .from_path(path)?;
+        let mut csv = csv::WriterBuilder::new().has_headers(false).from_path(path)?;
         csv.write_record(["image", "label", "split", "x1", "y1", "x2", "y2"])?;
         for row in rows {
-            let corners = row
-                .object
-                .map_or([None; 4], |object| <[u32; 4]>::from(object).map(Some));
+            let corners = row.object.map_or([None; 4], |object| <[u32; 4]>::from(object).map(Some));
             csv.serialize((escape(row.image), row.class.map(escape), row.split, corners))?;
         }
         Ok(csv.flush()?)

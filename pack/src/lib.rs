@@ -41,19 +41,11 @@ pub enum Error {
     #[error(transparent)]
     Dataset(#[from] dataset::Error),
     #[error("cannot {action} {path}: {cause}")]
-    File {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
+    File { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{0} is not a folder; give the folder that holds the pictures")]
     NotAFolder(PathBuf),
     #[error("{file}:{line}: {cause}")]
-    Annotation {
-        file: String,
-        line: u64,
-        cause: String,
-    },
+    Annotation { file: String, line: u64, cause: String },
     #[error("{} could each be the annotations; choose one with --annotations", .0.join(" and "))]
     SeveralAnnotations(Vec<String>),
     #[error("{0} holds no pictures; fieldmark reads JPEG, PNG and WebP")]
@@ -62,22 +54,14 @@ pub enum Error {
         "none of the {tried} pictures of {folder} can be used; the first is {}: {}",
         first.file, first.reason
     )]
-    NoUsablePictures {
-        folder: PathBuf,
-        tried: usize,
-        first: dataset::Skipped,
-    },
+    NoUsablePictures { folder: PathBuf, tried: usize, first: dataset::Skipped },
     #[error("cannot draw the demo's pictures: {0}")]
     Demo(#[from] fieldmark_imaging::Error),
 }
 
 impl Error {
     fn file<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
-        move |cause| Self::File {
-            action,
-            path: path.into(),
-            cause: cause.into(),
-        }
+        move |cause| Self::File { action, path: path.into(), cause: cause.into() }
     }
 }
 
@@ -89,10 +73,5 @@ pub async fn inspect(store: &Store, name: &Name, csv: Option<&Path>) -> Result<S
         let dataset = Dataset::load(store, &version.manifest).await?;
         off_runtime(move || export::write_dataset(&dataset, &path)).await?;
     }
-    Ok(Summary::new(
-        name,
-        version.manifest,
-        &manifest,
-        version.report(store).await?,
-    ))
+    Ok(Summary::new(name, version.manifest, &manifest, version.report(store).await?))
 }

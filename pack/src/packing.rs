@@ -37,11 +37,7 @@ pub async fn pack(
     request: Request,
     progress: impl Fn(u64, u64) + Send + Sync + 'static,
 ) -> Result<Summary, Error> {
-    let Request {
-        source,
-        annotations,
-        name,
-    } = request;
+    let Request { source, annotations, name } = request;
     let (folder, store_folder) = (source.clone(), store.folder().map(Path::to_owned));
     let (sender, mut batches) = mpsc::channel(BATCHES_AHEAD);
     let converting = fieldmark_common::off_runtime(move || -> Result<Report, Error> {
@@ -50,12 +46,8 @@ pub async fn pack(
         let root = source.into_root();
         hold_out(&root, &mut listing);
         // A shuffle that depends on nothing but each picture's own path.
-        listing
-            .entries
-            .sort_unstable_by(|a, b| a.image.cmp(&b.image));
-        listing
-            .entries
-            .sort_by_cached_key(|entry| (entry.split, xxh3_64(entry.image.as_bytes())));
+        listing.entries.sort_unstable_by(|a, b| a.image.cmp(&b.image));
+        listing.entries.sort_by_cached_key(|entry| (entry.split, xxh3_64(entry.image.as_bytes())));
         Ok(convert(&root, listing, &progress, &sender))
     });
 
@@ -69,11 +61,7 @@ pub async fn pack(
     if writer.is_empty() {
         let tried = report.skipped.len();
         return Err(match report.skipped.into_iter().next() {
-            Some(first) => Error::NoUsablePictures {
-                folder,
-                tried,
-                first,
-            },
+            Some(first) => Error::NoUsablePictures { folder, tried, first },
             None => Error::NoPictures(folder),
         });
     }
@@ -107,10 +95,7 @@ fn hold_out(root: &Path, Listing { entries, report }: &mut Listing) {
 /// Sends the usable pictures in order, stopping early if nobody is listening any more.
 fn convert(
     root: &Path,
-    Listing {
-        entries,
-        mut report,
-    }: Listing,
+    Listing { entries, mut report }: Listing,
     progress: &(impl Fn(u64, u64) + Sync),
     batches: &mpsc::Sender<Vec<NewSample>>,
 ) -> Report {
@@ -118,10 +103,7 @@ fn convert(
     let (mut faults, mut packed) = (Vec::new(), Vec::new());
     progress(0, total);
     for batch in entries.chunks(BATCH_PER_THREAD * rayon::current_num_threads()) {
-        let results = batch
-            .par_iter()
-            .with_max_len(1)
-            .map(|entry| prepare(root, entry));
+        let results = batch.par_iter().with_max_len(1).map(|entry| prepare(root, entry));
         let results = results.inspect(|_| {
             // Under the lock, so that the count is never seen to go back.
             let mut done = done.lock().expect("reporting progress does not panic");
@@ -147,12 +129,10 @@ fn convert(
         }
     }
     faults.sort_by_key(|(_, (given, _))| &given.place);
-    report
-        .notes
-        .extend(faults.into_iter().map(|(entry, (given, fault))| {
-            let (place, image, [x1, y1, x2, y2]) = (&given.place, &entry.image, given.corners);
-            format!("{place}: the box {x1},{y1},{x2},{y2} {fault}; {image} is packed without a box")
-        }));
+    report.notes.extend(faults.into_iter().map(|(entry, (given, fault))| {
+        let (place, image, [x1, y1, x2, y2]) = (&given.place, &entry.image, given.corners);
+        format!("{place}: the box {x1},{y1},{x2},{y2} {fault}; {image} is packed without a box")
+    }));
     report.notes.extend(notes_on_labels(&packed));
     report.skipped.sort();
     report
@@ -171,28 +151,15 @@ fn notes_on_labels(packed: &[&Entry]) -> impl Iterator<Item = String> + use<> {
     }
     let mut spellings = BTreeMap::new();
     let twins = trained.keys().filter_map(|class| {
-        let plain = class
-            .to_lowercase()
-            .replace(|c: char| c.is_whitespace() || c == '_', "");
-        spellings
-            .insert(plain, class)
-            .map(|other| format!("{other:?} beside {class:?}"))
+        let plain = class.to_lowercase().replace(|c: char| c.is_whitespace() || c == '_', "");
+        spellings.insert(plain, class).map(|other| format!("{other:?} beside {class:?}"))
     });
-    let untrained = trained
-        .iter()
-        .filter(|(_, trained)| !**trained)
-        .map(|(class, _)| class);
+    let untrained = trained.iter().filter(|(_, trained)| !**trained).map(|(class, _)| class);
     let notes = [
         note_on("packed with no label", unlabelled),
-        note_on(
-            "separate classes that differ only in letter case or spacing",
-            twins,
-        ),
+        note_on("separate classes that differ only in letter case or spacing", twins),
         note_on("classes with no training pictures", untrained),
-        note_on(
-            "there is only one class",
-            trained.keys().filter(|_| trained.len() == 1),
-        ),
+        note_on("there is only one class", trained.keys().filter(|_| trained.len() == 1)),
     ];
     notes.into_iter().flatten()
 }

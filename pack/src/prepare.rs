@@ -77,27 +77,16 @@ fn read(root: &Path, entry: &Entry) -> Result<Vec<u8>, Unusable> {
 }
 
 fn convert(entry: &Entry, bytes: Vec<u8>) -> Result<Prepared, Unusable> {
-    let Header {
-        size: original,
-        plain_jpeg,
-    } = Header::read(&bytes)?;
-    let (object, fault) = match entry
-        .object
-        .as_ref()
-        .map(|given| given.fit(original))
-        .transpose()
-    {
+    let Header { size: original, plain_jpeg } = Header::read(&bytes)?;
+    let (object, fault) = match entry.object.as_ref().map(|given| given.fit(original)).transpose() {
         Ok(object) => (object, None),
         Err(fault) => (None, Some(fault)),
     };
     let packed = stored_size(original, object);
     // Even a file that is kept as it is gets decoded, so that training never meets a bad one.
     let picture = {
-        let _turn = (original.area() > LARGE_PICTURE && !plain_jpeg).then(|| {
-            LARGE_PICTURE_TURN
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        });
+        let _turn = (original.area() > LARGE_PICTURE && !plain_jpeg)
+            .then(|| LARGE_PICTURE_TURN.lock().unwrap_or_else(PoisonError::into_inner));
         Picture::decode_resized(&bytes, packed)?
     };
     let fingerprint = xxh3_64(&bytes);
@@ -109,16 +98,7 @@ fn convert(entry: &Entry, bytes: Vec<u8>) -> Result<Prepared, Unusable> {
         picture.to_jpeg(QUALITY_WHOLE)?
     };
     let (image, class, split) = (entry.image.clone(), entry.class.clone(), entry.split);
-    let sample = NewSample {
-        image,
-        class,
-        split,
-        jpeg,
-        original,
-        packed,
-        object,
-        fingerprint,
-    };
+    let sample = NewSample { image, class, split, jpeg, original, packed, object, fingerprint };
     Ok(Prepared { sample, fault })
 }
 
@@ -126,11 +106,7 @@ fn stored_size(original: Size, object: Option<PixelBox>) -> Size {
     let for_object = object.map_or(0.0, |object| OBJECT_SIDE / (object.area() as f64).sqrt());
     let needed = for_object.max(SHORTER_SIDE / f64::from(original.shorter()));
     let scales @ [.., largest] = LONGER_SIDES.map(|s| f64::from(s) / f64::from(original.longer()));
-    match scales
-        .into_iter()
-        .find(|&scale| scale >= needed)
-        .unwrap_or(largest)
-    {
+    match scales.into_iter().find(|&scale| scale >= needed).unwrap_or(largest) {
         scale if scale > LEAST_SHRINKING => original,
         scale => original.scaled(scale),
     }

@@ -38,29 +38,17 @@ impl Source {
         fs::read_dir(&root).map_err(Error::file("list", &root))?;
         let (mut files, mut unreachable) = (Vec::new(), Vec::new());
         let wanted = |entry: &DirEntry| !is_litter(entry.path()) && Some(entry.path()) != store;
-        let walk = WalkDir::new(&root)
-            .min_depth(1)
-            .follow_links(true)
-            .into_iter();
+        let walk = WalkDir::new(&root).min_depth(1).follow_links(true).into_iter();
         for found in walk.filter_entry(wanted) {
             let mut skip = |path: &Path, reason: String| {
-                unreachable.push(Skipped {
-                    file: relative(&root, path),
-                    reason,
-                });
+                unreachable.push(Skipped { file: relative(&root, path), reason });
             };
             match found {
                 Ok(entry) if !entry.file_type().is_file() => {}
                 Ok(entry)
-                    if entry
-                        .path()
-                        .strip_prefix(&root)
-                        .is_ok_and(|p| p.to_str().is_none()) =>
+                    if entry.path().strip_prefix(&root).is_ok_and(|p| p.to_str().is_none()) =>
                 {
-                    skip(
-                        entry.path(),
-                        "its name is not valid Unicode; rename it".into(),
-                    );
+                    skip(entry.path(), "its name is not valid Unicode; rename it".into());
                 }
                 Ok(entry) => files.push(relative(&root, entry.path())),
                 Err(error) if error.path().is_some_and(is_litter) => {}
@@ -74,11 +62,7 @@ impl Source {
             }
         }
         files.sort_unstable();
-        Ok(Self {
-            root,
-            files,
-            unreachable,
-        })
+        Ok(Self { root, files, unreachable })
     }
 
     /// Frees the list of files.
@@ -87,18 +71,14 @@ impl Source {
     }
 
     pub fn has(&self, file: &str) -> bool {
-        self.files
-            .binary_search_by(|other| other.as_str().cmp(file))
-            .is_ok()
+        self.files.binary_search_by(|other| other.as_str().cmp(file)).is_ok()
     }
 
     /// Whether a file is named as a picture or, failing that, starts like one.
     pub fn is_picture(&self, file: &str) -> bool {
         let mut start = [0; 16];
         has_picture_extension(file)
-            || File::open(self.root.join(file))
-                .and_then(|mut f| f.read_exact(&mut start))
-                .is_ok()
+            || File::open(self.root.join(file)).and_then(|mut f| f.read_exact(&mut start)).is_ok()
                 && fieldmark_imaging::starts_like_a_picture(&start)
     }
 }
@@ -109,16 +89,13 @@ pub fn has_picture_extension(file: &str) -> bool {
 
 pub fn has_extension(file: &str, extensions: &[&str]) -> bool {
     let (_, extension) = file.rsplit_once('.').unwrap_or_default();
-    extensions
-        .iter()
-        .any(|known| known.eq_ignore_ascii_case(extension))
+    extensions.iter().any(|known| known.eq_ignore_ascii_case(extension))
 }
 
 /// `path` from `root`, or whole if it lies elsewhere, with forward slashes.
 pub fn relative(root: &Path, path: &Path) -> String {
     let path = path.strip_prefix(root).unwrap_or(path);
-    path.to_string_lossy()
-        .replace(std::path::MAIN_SEPARATOR, "/")
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
 
 /// Reads UTF-8, or UTF-16 that starts with a byte-order mark. Messages call the file `name`.
@@ -127,10 +104,7 @@ pub fn read_text(path: &Path, name: &str) -> Result<String, Error> {
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
         None => Ok(text),
         Some(at) => {
-            let place = Place {
-                file: name.into(),
-                line: text[..at].split('\n').count() as u64,
-            };
+            let place = Place { file: name.into(), line: text[..at].split('\n').count() as u64 };
             Err(place.error("this is not UTF-8 text; save the file as \"CSV UTF-8\" or UTF-8"))
         }
     }
@@ -146,7 +120,5 @@ pub fn read_lossily(path: &Path) -> Result<(String, bool), Error> {
 fn is_litter(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     name.as_encoded_bytes().starts_with(b".")
-        || LITTER
-            .iter()
-            .any(|litter| name.eq_ignore_ascii_case(litter))
+        || LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter))
 }

@@ -51,16 +51,8 @@ impl fmt::Display for Summary {
         for note in &self.notes {
             writeln!(f, "Note: {note}")?;
         }
-        let splits: Vec<_> = self
-            .splits
-            .iter()
-            .map(|(split, n)| format!("{n} {split}"))
-            .collect();
-        writeln!(
-            f,
-            "Dataset {} ({:.12}), from {}",
-            self.dataset, self.digest, self.layout
-        )?;
+        let splits: Vec<_> = self.splits.iter().map(|(split, n)| format!("{n} {split}")).collect();
+        writeln!(f, "Dataset {} ({:.12}), from {}", self.dataset, self.digest, self.layout)?;
         writeln!(f, "  pictures  {} ({})", self.images, splits.join(", "))?;
         writeln!(f, "  classes   {}", self.classes)?;
         writeln!(f, "  boxed     {}", self.boxed)?;
@@ -74,11 +66,7 @@ pub(crate) fn note_on(
     items: impl IntoIterator<Item = impl fmt::Display>,
 ) -> Option<String> {
     let mut items = items.into_iter().fuse();
-    let shown: Vec<_> = items
-        .by_ref()
-        .take(3)
-        .map(|item| item.to_string())
-        .collect();
+    let shown: Vec<_> = items.by_ref().take(3).map(|item| item.to_string()).collect();
     match (shown.join(", "), items.count()) {
         _ if shown.is_empty() => None,
         (list, 0) => Some(format!("{what}: {list}")),

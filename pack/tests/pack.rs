@@ -18,10 +18,7 @@ use tempfile::TempDir;
 fn jpeg(seed: u32, width: u32, height: u32) -> Vec<u8> {
     let pixel = |at: u32| [seed * 8, seed / 32 * 8 + at % width, at / width].map(|v| v as u8);
     let pixels = (0..width * height).flat_map(pixel).collect();
-    Picture::from_rgb(Size::new(width, height), pixels)
-        .unwrap()
-        .to_jpeg(90)
-        .unwrap()
+    Picture::from_rgb(Size::new(width, height), pixels).unwrap().to_jpeg(90).unwrap()
 }
 
 struct Folder {
@@ -32,10 +29,7 @@ struct Folder {
 impl Folder {
     /// Holds a different 40x30 picture under each of `pictures`.
     fn with(pictures: &str) -> Self {
-        let folder = Self {
-            source: tempfile::tempdir().unwrap(),
-            store: Store::in_memory(),
-        };
+        let folder = Self { source: tempfile::tempdir().unwrap(), store: Store::in_memory() };
         for (seed, file) in (0..).zip(pictures.split_whitespace()) {
             folder.write(file, jpeg(seed, 40, 30));
         }
@@ -50,11 +44,7 @@ impl Folder {
 
     fn request(&self, annotations: Option<&Path>) -> Request {
         let annotations = annotations.map(Into::into);
-        Request {
-            source: self.source.path().into(),
-            annotations,
-            name: name(),
-        }
+        Request { source: self.source.path().into(), annotations, name: name() }
     }
 
     async fn try_pack(&self) -> Result<Summary, Error> {
@@ -79,45 +69,26 @@ fn name() -> Name {
 }
 
 fn sample<'a>(dataset: &'a Dataset, image: &str) -> &'a Sample {
-    dataset
-        .samples
-        .iter()
-        .find(|sample| sample.image == image)
-        .unwrap()
+    dataset.samples.iter().find(|sample| sample.image == image).unwrap()
 }
 
 fn numbered(folder: &str, count: u32) -> String {
-    (0..count)
-        .map(|number| format!("{folder}/{number}.jpg "))
-        .collect()
+    (0..count).map(|number| format!("{folder}/{number}.jpg ")).collect()
 }
 
 #[track_caller]
 fn assert_noted(summary: &Summary, start: &str) {
-    assert!(
-        summary.notes.iter().any(|note| note.starts_with(start)),
-        "{:#?}",
-        summary.notes
-    );
+    assert!(summary.notes.iter().any(|note| note.starts_with(start)), "{:#?}", summary.notes);
 }
 
 #[tokio::test]
 async fn class_folders_are_packed_shuffled_and_grouped_by_split() {
-    let folder = Folder::with(
-        &["Train/a", "Train/b", "test/b"]
-            .map(|f| numbered(f, 20))
-            .concat(),
-    );
+    let folder = Folder::with(&["Train/a", "Train/b", "test/b"].map(|f| numbered(f, 20)).concat());
     let heard = Arc::new(Mutex::new(Vec::new()));
     let listener = heard.clone();
     let progress = move |done, total| listener.lock().unwrap().push((done, total));
-    let summary = pack(&folder.store, folder.request(None), progress)
-        .await
-        .unwrap();
-    assert_eq!(
-        *heard.lock().unwrap(),
-        (0..=60).map(|done| (done, 60)).collect::<Vec<_>>()
-    );
+    let summary = pack(&folder.store, folder.request(None), progress).await.unwrap();
+    assert_eq!(*heard.lock().unwrap(), (0..=60).map(|done| (done, 60)).collect::<Vec<_>>());
     assert_eq!(
         serde_json::to_value(&summary).unwrap(),
         serde_json::json!({
@@ -127,19 +98,9 @@ async fn class_folders_are_packed_shuffled_and_grouped_by_split() {
         })
     );
     let dataset = Dataset::load(&folder.store, &summary.digest).await.unwrap();
-    let splits: Vec<_> = dataset
-        .manifest
-        .shards
-        .iter()
-        .map(|shard| shard.split)
-        .collect();
+    let splits: Vec<_> = dataset.manifest.shards.iter().map(|shard| shard.split).collect();
     assert_eq!(splits, [Split::Train, Split::Test]);
-    assert!(
-        dataset.samples[..40]
-            .chunk_by(|a, b| a.label == b.label)
-            .count()
-            > 10
-    );
+    assert!(dataset.samples[..40].chunk_by(|a, b| a.label == b.label).count() > 10);
 }
 
 #[tokio::test]
@@ -157,39 +118,22 @@ async fn bad_pictures_are_skipped_by_name_and_litter_is_ignored() {
     assert_eq!(summary.images, 2);
     let text = summary.to_string();
     assert_eq!(summary.skipped.len(), 3, "{text}");
-    assert!(
-        text.contains("train/a/cut.jpg: the JPEG is truncated"),
-        "{text}"
-    );
-    assert!(
-        text.contains("train/a/empty.PNG: the file is empty"),
-        "{text}"
-    );
+    assert!(text.contains("train/a/cut.jpg: the JPEG is truncated"), "{text}");
+    assert!(text.contains("train/a/empty.PNG: the file is empty"), "{text}");
     assert!(text.contains("train/a/page.jpg: not a JPEG"), "{text}");
     assert!(text.contains("knows: README.txt\n"), "{text}");
-    assert_eq!(
-        inspect(&folder.store, &name(), None).await.unwrap(),
-        summary
-    );
+    assert_eq!(inspect(&folder.store, &name(), None).await.unwrap(), summary);
 }
 
 #[cfg(unix)]
 #[tokio::test]
 async fn links_are_followed_and_loops_and_broken_links_are_named() {
     let folder = Folder::with("a/1.jpg");
-    for (link, target) in [
-        ("a/2.jpg", "1.jpg"),
-        ("a/gone.jpg", "nowhere"),
-        ("a/loop", ".."),
-    ] {
+    for (link, target) in [("a/2.jpg", "1.jpg"), ("a/gone.jpg", "nowhere"), ("a/loop", "..")] {
         std::os::unix::fs::symlink(target, folder.source.path().join(link)).unwrap();
     }
     let (summary, _) = folder.pack().await;
-    let skipped: Vec<_> = summary
-        .skipped
-        .iter()
-        .map(|skipped| &skipped.file)
-        .collect();
+    let skipped: Vec<_> = summary.skipped.iter().map(|skipped| &skipped.file).collect();
     assert_eq!(summary.images, 2);
     assert_eq!(skipped, ["a/gone.jpg", "a/loop"]);
 }
@@ -201,14 +145,7 @@ async fn a_source_with_nothing_usable_is_an_error_and_publishes_nothing() {
     folder.write("annotations.csv", "image,label\n1.jpg,a\n");
     let message = folder.try_pack().await.unwrap_err().to_string();
     assert!(message.ends_with("1.jpg: no such file"), "{message}");
-    assert!(
-        folder
-            .store
-            .list(&"datasets".into())
-            .await
-            .unwrap()
-            .is_empty()
-    );
+    assert!(folder.store.list(&"datasets".into()).await.unwrap().is_empty());
 }
 
 #[tokio::test]
@@ -227,10 +164,7 @@ async fn a_pack_that_is_dropped_midway_leaves_no_dataset() {
         _ = pack(&folder.store, folder.request(None), stall_at_the_last_picture) => unreachable!(),
         _ = heard.recv() => {}
     }
-    let message = inspect(&folder.store, &name(), None)
-        .await
-        .unwrap_err()
-        .to_string();
+    let message = inspect(&folder.store, &name(), None).await.unwrap_err().to_string();
     assert!(message.starts_with("no dataset is named set"), "{message}");
 }
 
@@ -244,17 +178,10 @@ async fn the_digest_follows_the_content_and_nothing_else() {
     };
     let original = digest(ROWS, "1.jpg 2.jpg 3.jpg").await;
     let reordered: String = ROWS.split_inclusive('\n').rev().collect();
-    assert_eq!(
-        digest(&(reordered + "gone.jpg,c,test"), "1.jpg 2.jpg 3.jpg").await,
-        original
-    );
+    assert_eq!(digest(&(reordered + "gone.jpg,c,test"), "1.jpg 2.jpg 3.jpg").await, original);
     assert_ne!(digest(ROWS, "1.jpg 3.jpg 2.jpg").await, original);
     for (old, new) in [(",a,", ",c,"), ("9,9", "9,8"), ("b,train", "b,val")] {
-        assert_ne!(
-            digest(&ROWS.replace(old, new), "1.jpg 2.jpg 3.jpg").await,
-            original,
-            "{new}"
-        );
+        assert_ne!(digest(&ROWS.replace(old, new), "1.jpg 2.jpg 3.jpg").await, original, "{new}");
     }
 }
 
@@ -265,29 +192,18 @@ async fn packing_again_adds_nothing_even_with_the_store_inside_the_source() {
     let (first, _) = folder.pack().await;
     let objects = folder.store.list(&"datasets".into()).await.unwrap();
     assert_eq!(folder.pack().await.0, first);
-    assert_eq!(
-        folder.store.list(&"datasets".into()).await.unwrap(),
-        objects
-    );
+    assert_eq!(folder.store.list(&"datasets".into()).await.unwrap(), objects);
 }
 
 #[tokio::test]
 async fn a_tenth_is_held_out_and_adding_pictures_moves_none() {
     let folder = Folder::with(&numbered("a", 300));
     let tested = |dataset: Dataset| -> BTreeSet<_> {
-        let old = dataset
-            .samples
-            .into_iter()
-            .filter(|sample| sample.image.starts_with("a/"));
-        old.filter(|sample| sample.split == Split::Test)
-            .map(|sample| sample.image)
-            .collect()
+        let old = dataset.samples.into_iter().filter(|sample| sample.image.starts_with("a/"));
+        old.filter(|sample| sample.split == Split::Test).map(|sample| sample.image).collect()
     };
     let (summary, before) = folder.pack().await;
-    assert!(
-        (15..=45).contains(&summary.splits[&Split::Test]),
-        "{summary}"
-    );
+    assert!((15..=45).contains(&summary.splits[&Split::Test]), "{summary}");
     assert_noted(&summary, "there was no test split");
     (0..50).for_each(|seed| folder.write(&format!("A0/{seed}.jpg"), jpeg(seed, 20, 20)));
     assert_eq!(tested(folder.pack().await.1), tested(before));
@@ -297,20 +213,11 @@ async fn a_tenth_is_held_out_and_adding_pictures_moves_none() {
 async fn a_small_jpeg_is_kept_as_it_is_and_a_large_one_shrinks_with_its_box() {
     let folder = Folder::with("small.jpg");
     folder.write("large.jpg", jpeg(1, 1000, 800));
-    folder.write(
-        "a.csv",
-        "image,label,x1,y1,x2,y2\nsmall.jpg,a\nlarge.jpg,a,101,100,901,700\n",
-    );
+    folder.write("a.csv", "image,label,x1,y1,x2,y2\nsmall.jpg,a\nlarge.jpg,a,101,100,901,700\n");
     let (_, dataset) = folder.pack().await;
     assert_eq!(folder.stored(&dataset, "small.jpg").await, jpeg(0, 40, 30));
     let header = Header::read(&folder.stored(&dataset, "large.jpg").await).unwrap();
-    assert_eq!(
-        header,
-        Header {
-            size: Size::new(500, 400),
-            plain_jpeg: true
-        }
-    );
+    assert_eq!(header, Header { size: Size::new(500, 400), plain_jpeg: true });
     let large = sample(&dataset, "large.jpg");
     assert_eq!(large.object, PixelBox::new(101, 100, 901, 700).ok());
     assert_eq!(large.packed_box(), PixelBox::new(50, 50, 451, 350).ok());
@@ -320,22 +227,13 @@ async fn a_small_jpeg_is_kept_as_it_is_and_a_large_one_shrinks_with_its_box() {
 async fn bad_boxes_are_reported_by_line_and_their_pictures_are_kept() {
     let folder = Folder::with("1.jpg 2.jpg 3.jpg");
     let table = "image;label;x1;y1;x2;y2\n1.jpg;a;-1;0;42;9\n\n2.jpg;a;9;9;9;20\n3.jpg;a;50;0;90;9";
-    let utf16 = "\u{feff}"
-        .encode_utf16()
-        .chain(table.encode_utf16())
-        .flat_map(u16::to_le_bytes);
+    let utf16 = "\u{feff}".encode_utf16().chain(table.encode_utf16()).flat_map(u16::to_le_bytes);
     folder.write("boxes.csv", utf16.collect::<Vec<_>>());
     let (summary, dataset) = folder.pack().await;
     assert_eq!((summary.images, summary.boxed), (3, 1));
-    assert_eq!(
-        sample(&dataset, "1.jpg").object,
-        PixelBox::new(0, 0, 40, 9).ok()
-    );
+    assert_eq!(sample(&dataset, "1.jpg").object, PixelBox::new(0, 0, 40, 9).ok());
     assert_noted(&summary, "boxes.csv:4: the box 9,9,9,20 is empty");
-    assert_noted(
-        &summary,
-        "boxes.csv:5: the box 50,0,90,9 reaches well outside the 40x30",
-    );
+    assert_noted(&summary, "boxes.csv:5: the box 50,0,90,9 reaches well outside the 40x30");
 }
 
 #[tokio::test]
@@ -343,17 +241,9 @@ async fn unclear_annotations_are_refused() {
     let folder = Folder::with("1.jpg");
     folder.write("a.csv", b"image,label\n1.jpg,Citro\xebn\n");
     let message = folder.try_pack().await.unwrap_err().to_string();
-    assert!(
-        message.starts_with("a.csv:2: this is not UTF-8"),
-        "{message}"
-    );
-    ["a.csv", "b.csv"]
-        .iter()
-        .for_each(|file| folder.write(file, "image,label\n1.jpg,a\n"));
-    assert!(matches!(
-        folder.try_pack().await,
-        Err(Error::SeveralAnnotations(_))
-    ));
+    assert!(message.starts_with("a.csv:2: this is not UTF-8"), "{message}");
+    ["a.csv", "b.csv"].iter().for_each(|file| folder.write(file, "image,label\n1.jpg,a\n"));
+    assert!(matches!(folder.try_pack().await, Err(Error::SeveralAnnotations(_))));
 }
 
 #[tokio::test]
@@ -366,22 +256,13 @@ async fn cub_boxes_are_a_corner_and_a_size() {
     folder.write("cub/bounding_boxes.txt", "1 5.0 6.0 20.0 10.0\n");
     let (summary, dataset) = folder.pack().await;
     let wren = sample(&dataset, "cub/images/x/1.jpg");
-    assert_eq!(
-        (summary.layout.as_str(), summary.images, summary.boxed),
-        ("CUB", 2, 1)
-    );
-    assert_eq!(
-        (dataset.class(wren), wren.split),
-        (Some("002.House Wren"), Split::Test)
-    );
+    assert_eq!((summary.layout.as_str(), summary.images, summary.boxed), ("CUB", 2, 1));
+    assert_eq!((dataset.class(wren), wren.split), (Some("002.House Wren"), Split::Test));
     assert_eq!(wren.object, PixelBox::new(5, 6, 25, 16).ok());
 
     folder.write("cub/image_class_labels.txt", "2 1\n1 3\n");
     let message = folder.try_pack().await.unwrap_err().to_string();
-    assert_eq!(
-        message,
-        "cub/image_class_labels.txt:2: cub/classes.txt has no id 3"
-    );
+    assert_eq!(message, "cub/image_class_labels.txt:2: cub/classes.txt has no id 3");
 }
 
 #[tokio::test]
@@ -393,18 +274,10 @@ async fn the_inspected_csv_is_safe_in_a_spreadsheet_and_packs_back_the_same() {
     let csv = elsewhere.path().join("out.csv");
     inspect(&folder.store, &name(), Some(&csv)).await.unwrap();
     let text = fs::read_to_string(&csv).unwrap();
-    assert!(
-        text.starts_with("image,label,split,x1,y1,x2,y2\n"),
-        "{text}"
-    );
+    assert!(text.starts_with("image,label,split,x1,y1,x2,y2\n"), "{text}");
     assert!(text.contains("\n'=1+1/0.jpg,'=1+1,t") && text.contains("\nloose.jpg,,train,,,,\n"));
-    let again = pack(&folder.store, folder.request(Some(&csv)), |_, _| ())
-        .await
-        .unwrap();
-    assert_eq!(
-        (again.layout.as_str(), again.digest),
-        ("CSV", summary.digest)
-    );
+    let again = pack(&folder.store, folder.request(Some(&csv)), |_, _| ()).await.unwrap();
+    assert_eq!((again.layout.as_str(), again.digest), ("CSV", summary.digest));
 }
 
 #[tokio::test]
@@ -412,17 +285,9 @@ async fn the_demo_packs_whole_and_inspects_to_its_own_annotations() {
     let folder = Folder::with("");
     draw_demo(folder.source.path()).unwrap();
     let (summary, _) = folder.pack().await;
-    assert_eq!(
-        (summary.images, summary.boxed, summary.classes),
-        (1440, 1440, 6)
-    );
-    assert!(
-        summary.notes.is_empty() && summary.skipped.is_empty(),
-        "{summary}"
-    );
+    assert_eq!((summary.images, summary.boxed, summary.classes), (1440, 1440, 6));
+    assert!(summary.notes.is_empty() && summary.skipped.is_empty(), "{summary}");
     let [given, written] = ["annotations.csv", "out.csv"].map(|f| folder.source.path().join(f));
-    inspect(&folder.store, &name(), Some(&written))
-        .await
-        .unwrap();
+    inspect(&folder.store, &name(), Some(&written)).await.unwrap();
     assert_eq!(fs::read(given).unwrap(), fs::read(written).unwrap());
 }

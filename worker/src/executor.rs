@@ -43,15 +43,9 @@ pub struct Executor(mpsc::Sender<Command>);
 
 impl Executor {
     pub fn start(store: Store, options: Options) -> Result<Self, Error> {
-        let pool = ThreadPoolBuilder::new()
-            .num_threads(options.threads)
-            .build();
+        let pool = ThreadPoolBuilder::new().num_threads(options.threads).build();
         let pool = pool.map_err(|cause| Error::Threads(cause.into()))?;
-        let machine = Machine {
-            store,
-            device: options.device,
-            runtime: Handle::current(),
-        };
+        let machine = Machine { store, device: options.device, runtime: Handle::current() };
         let (sender, commands) = mpsc::channel();
         let thread = std::thread::Builder::new().name("executor".into());
         thread
@@ -70,9 +64,7 @@ impl Executor {
     }
 
     fn send(&self, command: Command) {
-        self.0
-            .send(command)
-            .expect("the executor outlives its tasks' panics");
+        self.0.send(command).expect("the executor outlives its tasks' panics");
     }
 }
 
@@ -96,24 +88,16 @@ fn obey(machine: &Machine, pool: &ThreadPool, commands: mpsc::Receiver<Command>)
         }
         let Task { id, job, work } = *task;
         let lease = Lease { job, task: id };
-        let started = catch_unwind(AssertUnwindSafe(|| {
-            pool.install(|| loaded.start(machine, &lease, work))
-        }));
+        let started =
+            catch_unwind(AssertUnwindSafe(|| pool.install(|| loaded.start(machine, &lease, work))));
         let started = started.unwrap_or_else(|panic| Err(Fault::from_panic(panic)));
         let report = move |outcome: Result<Output, Fault>| {
             let outcome = outcome.inspect_err(|fault| tracing::info!(job = %lease.job, "{fault}"));
-            let _ = reporter.send(Report {
-                id,
-                job: lease.job,
-                outcome: outcome.map_err(Into::into),
-            });
+            let _ =
+                reporter.send(Report { id, job: lease.job, outcome: outcome.map_err(Into::into) });
         };
         match started {
-            Ok(remainder) => drop(
-                machine
-                    .runtime
-                    .spawn(async move { report(remainder.await) }),
-            ),
+            Ok(remainder) => drop(machine.runtime.spawn(async move { report(remainder.await) })),
             Err(fault) => {
                 loaded = Loaded::default();
                 report(Err(fault));
@@ -125,12 +109,7 @@ fn obey(machine: &Machine, pool: &ThreadPool, commands: mpsc::Receiver<Command>)
 impl Loaded {
     fn start(&mut self, machine: &Machine, lease: &Lease, work: Work) -> Result<Remainder, Fault> {
         match work {
-            Work::Train(TrainWork {
-                origin,
-                updates,
-                round,
-                action,
-            }) => {
+            Work::Train(TrainWork { origin, updates, round, action }) => {
                 if let Some(origin) = origin {
                     *self = Self::default();
                     self.trainer = Some(Trainer::load(machine, origin)?);
@@ -144,15 +123,11 @@ impl Loaded {
                     Some(loaded) => loaded,
                     None => Predictor::load(machine, test)?,
                 };
-                self.predictor
-                    .insert(predictor)
-                    .predict(machine, lease, images)
+                self.predictor.insert(predictor).predict(machine, lease, images)
             }
-            Work::Score { test, predictions } => Ok(Box::pin(score::score(
-                machine.store.clone(),
-                test,
-                predictions,
-            ))),
+            Work::Score { test, predictions } => {
+                Ok(Box::pin(score::score(machine.store.clone(), test, predictions)))
+            }
         }
     }
 }

@@ -20,10 +20,7 @@ pub enum Fault {
     #[error(transparent)]
     Network(#[from] fieldmark_cnn::Error),
     #[error("cannot crop {image}: {cause}")]
-    Picture {
-        image: String,
-        cause: fieldmark_imaging::Error,
-    },
+    Picture { image: String, cause: fieldmark_imaging::Error },
     #[error(transparent)]
     Checkpoint(store::Error),
     #[error(transparent)]
@@ -66,10 +63,7 @@ impl Fault {
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
-        Self {
-            kind: fault.kind(),
-            message: fault.to_string(),
-        }
+        Self { kind: fault.kind(), message: fault.to_string() }
     }
 }
 

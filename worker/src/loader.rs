@@ -26,10 +26,7 @@ pub fn with_cropper<T>(
     let object = sample.packed_box().filter(|_| boxes == Boxes::Annotations);
     CROPPER
         .with_borrow_mut(|cropper| crop(cropper, object))
-        .map_err(|cause| Fault::Picture {
-            image: sample.image.clone(),
-            cause,
-        })
+        .map_err(|cause| Fault::Picture { image: sample.image.clone(), cause })
 }
 
 /// The ids of a split's labelled samples.
@@ -57,10 +54,7 @@ impl Loader {
     pub fn new(dataset: Dataset, settings: TrainSettings) -> Self {
         let ids = labelled(&dataset, Split::Train);
         let shard = |&id: &u32| dataset.samples[id as usize].shard;
-        let by_shard = ids
-            .chunk_by(|a, b| shard(a) == shard(b))
-            .map(<[u32]>::to_vec)
-            .collect();
+        let by_shard = ids.chunk_by(|a, b| shard(a) == shard(b)).map(<[u32]>::to_vec).collect();
         Self {
             batches: Batches::new(ids.len() as u64, &settings),
             settings,
@@ -81,19 +75,12 @@ impl Loader {
     pub fn prepare(&mut self, machine: &Machine, step: u64, lanes: Range<u64>) {
         let (batches, epoch) = (&self.batches, self.batches.epoch(step));
         self.order.take_if(|(ordered, _)| *ordered != epoch);
-        let shuffle = || {
-            (
-                epoch,
-                order::epoch_order(&self.by_shard, batches, self.settings.seed, epoch),
-            )
-        };
+        let shuffle =
+            || (epoch, order::epoch_order(&self.by_shard, batches, self.settings.seed, epoch));
         let (_, order) = self.order.get_or_insert_with(shuffle);
         let ahead = lanes.flat_map(|lane| {
             let now = batches.positions(step, lane);
-            let end = batches
-                .run(lane)
-                .end
-                .min(now.end + order::window(batches) as u64);
+            let end = batches.run(lane).end.min(now.end + order::window(batches) as u64);
             order[now.start as usize..end as usize].iter().copied()
         });
         self.shards.want(machine, step, ahead);
@@ -106,32 +93,21 @@ impl Loader {
         let ids = &order[positions.start as usize..positions.end as usize];
         let pictures = self.shards.read(machine, ids)?;
         let seeds = Vec::from_iter(
-            ids.iter()
-                .map(|&id| order::sample_seeds(self.settings.seed, *epoch, id)),
+            ids.iter().map(|&id| order::sample_seeds(self.settings.seed, *epoch, id)),
         );
-        self.labels
-            .splice(.., pictures.iter().filter_map(|(sample, _)| sample.label));
-        self.dropout_seeds
-            .splice(.., seeds.iter().map(|seeds| seeds.dropout));
+        self.labels.splice(.., pictures.iter().filter_map(|(sample, _)| sample.label));
+        self.dropout_seeds.splice(.., seeds.iter().map(|seeds| seeds.dropout));
 
         let (spec, boxes) = (self.settings.crop(), self.settings.boxes);
         let crop_bytes = spec.bytes();
         self.pixels.resize(ids.len() * crop_bytes, 0);
-        let crops = self
-            .pixels
-            .par_chunks_mut(crop_bytes)
-            .zip(&pictures)
-            .zip(&seeds)
-            .with_max_len(1);
+        let crops =
+            self.pixels.par_chunks_mut(crop_bytes).zip(&pictures).zip(&seeds).with_max_len(1);
         crops.try_for_each(|((out, (sample, jpeg)), seeds)| {
             with_cropper(sample, boxes, |cropper, object| {
                 cropper.training_crop(spec, jpeg, object, seeds.crop, out)
             })
         })?;
-        Ok(Lane {
-            pixels: &self.pixels,
-            labels: &self.labels,
-            dropout_seeds: &self.dropout_seeds,
-        })
+        Ok(Lane { pixels: &self.pixels, labels: &self.labels, dropout_seeds: &self.dropout_seeds })
     }
 }

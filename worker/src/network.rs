@@ -16,9 +16,7 @@ fn architecture(model: Architecture) -> cnn::Architecture {
 pub fn check_network(settings: &TrainSettings, weights: Option<&[u8]>) -> Result<(), cnn::Error> {
     let architecture = architecture(settings.model);
     architecture.check_side(settings.size)?;
-    weights.map_or(Ok(()), |weights| {
-        cnn::check_pretrained(architecture, weights)
-    })
+    weights.map_or(Ok(()), |weights| cnn::check_pretrained(architecture, weights))
 }
 
 pub fn fastest_precision(device: cnn::Device) -> Precision {

@@ -14,11 +14,7 @@ const MIXED: u64 = 4096;
 
 fn generator(seed: u64, epoch: u64, purpose: u64, sample: u64) -> ChaCha8Rng {
     let key = [seed, epoch, purpose, sample].map(u64::to_le_bytes);
-    ChaCha8Rng::from_seed(
-        key.as_flattened()
-            .try_into()
-            .expect("four words are 32 bytes"),
-    )
+    ChaCha8Rng::from_seed(key.as_flattened().try_into().expect("four words are 32 bytes"))
 }
 
 pub struct SampleSeeds {
@@ -28,10 +24,7 @@ pub struct SampleSeeds {
 
 pub fn sample_seeds(seed: u64, epoch: u64, sample: u32) -> SampleSeeds {
     let mut random = generator(seed, epoch, 1, sample.into());
-    SampleSeeds {
-        crop: random.next_u64(),
-        dropout: random.next_u64(),
-    }
+    SampleSeeds { crop: random.next_u64(), dropout: random.next_u64() }
 }
 
 /// The length of the windows in which a lane's run is shuffled.
@@ -44,15 +37,12 @@ pub fn epoch_order(shards: &[Vec<u32>], batches: &Batches, seed: u64, epoch: u64
     let mut random = generator(seed, epoch, 0, 0);
     let mut shards = shards.to_vec();
     shards.shuffle(&mut random);
-    shards
-        .iter_mut()
-        .for_each(|samples| samples.shuffle(&mut random));
+    shards.iter_mut().for_each(|samples| samples.shuffle(&mut random));
     let mut order = shards.concat();
     for lane in 0..batches.lanes_in(0) {
         let run = batches.run(lane);
         let run = &mut order[run.start as usize..run.end as usize];
-        run.chunks_mut(window(batches))
-            .for_each(|window| window.shuffle(&mut random));
+        run.chunks_mut(window(batches)).for_each(|window| window.shuffle(&mut random));
     }
     order
 }
@@ -75,15 +65,10 @@ mod tests {
         assert_eq!(order, epoch_order(&shards, &batches, 7, 0));
         assert_ne!(order, epoch_order(&shards, &batches, 7, 1));
         assert_ne!(order, epoch_order(&shards, &batches, 8, 0));
-        assert_eq!(
-            Vec::from_iter(BTreeSet::from_iter(order.clone())),
-            shards.concat()
-        );
+        assert_eq!(Vec::from_iter(BTreeSet::from_iter(order.clone())), shards.concat());
 
         let run = batches.run(1);
-        let read = order[run.start as usize..run.end as usize]
-            .iter()
-            .map(|sample| sample / 301);
+        let read = order[run.start as usize..run.end as usize].iter().map(|sample| sample / 301);
         assert!(BTreeSet::from_iter(read).len() <= 100 / 4 + 2);
     }
 
@@ -91,9 +76,6 @@ mod tests {
     fn a_sample_gets_new_randomness_each_epoch() {
         let seeds =
             [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)].map(|(s, e, i)| sample_seeds(s, e, i));
-        assert_eq!(
-            BTreeSet::from_iter(seeds.iter().flat_map(|s| [s.crop, s.dropout])).len(),
-            8
-        );
+        assert_eq!(BTreeSet::from_iter(seeds.iter().flat_map(|s| [s.crop, s.dropout])).len(), 8);
     }
 }

@@ -51,24 +51,14 @@ pub struct Predictor {
 
 impl Predictor {
     pub fn load(machine: &Machine, test: Test) -> Result<Self, Fault> {
-        let Machine {
-            store,
-            device,
-            runtime,
-        } = machine;
+        let Machine { store, device, runtime } = machine;
         let card: ModelCard = runtime.block_on(read(store, &test.model))?;
         let weights = runtime.block_on(card.weights.read(store))?;
         let spec = network::network_spec(&card.settings, card.classes.len());
         let classifier = Classifier::load(&spec, *device, &weights)?;
         let dataset = runtime.block_on(Dataset::load(store, &test.dataset))?;
         let samples = labelled(&dataset, test.split);
-        Ok(Self {
-            test,
-            card,
-            classifier,
-            shards: Shards::new(dataset),
-            samples,
-        })
+        Ok(Self { test, card, classifier, shards: Shards::new(dataset), samples })
     }
 
     pub fn is_for(&self, test: &Test) -> bool {
@@ -82,8 +72,7 @@ impl Predictor {
         images: Range<u64>,
     ) -> Result<Remainder, Fault> {
         let ids = self.samples[images.start as usize..images.end as usize].to_vec();
-        self.shards
-            .want(machine, lease.task.number, ids.iter().copied());
+        self.shards.want(machine, lease.task.number, ids.iter().copied());
         let mut predictions = Vec::new();
         for ids in ids.chunks(DECODED) {
             let probabilities = self.probabilities(machine, ids)?;
@@ -93,14 +82,9 @@ impl Predictor {
             };
             predictions.extend(ids.iter().zip(probabilities).map(predict));
         }
-        let (store, key) = (
-            machine.store.clone(),
-            layout::predictions(&lease.job, lease.task),
-        );
+        let (store, key) = (machine.store.clone(), layout::predictions(&lease.job, lease.task));
         let bytes = Predictions(predictions).encode();
-        Ok(Box::pin(async move {
-            Ok(Output::Written(Blob::write(&store, key, bytes).await?))
-        }))
+        Ok(Box::pin(async move { Ok(Output::Written(Blob::write(&store, key, bytes).await?)) }))
     }
 
     /// `[samples, classes]`
@@ -117,10 +101,7 @@ impl Predictor {
         });
         let (counts, views): (Vec<usize>, Vec<Vec<u8>>) = views.collect::<Result<_, Fault>>()?;
         let mut logits = Vec::new();
-        for pass in views
-            .concat()
-            .chunks((PASS_PIXELS / view_pixels).max(1) * view_pixels * 3)
-        {
+        for pass in views.concat().chunks((PASS_PIXELS / view_pixels).max(1) * view_pixels * 3) {
             logits.extend(self.classifier.logits(pass)?);
         }
         if !logits.iter().all(|logit| logit.is_finite()) {
@@ -141,9 +122,7 @@ fn mean_softmax(views: &[&[f32]]) -> Vec<f32> {
         let highest = logits.iter().copied().fold(f32::MIN, f32::max);
         let odds = Vec::from_iter(logits.iter().map(|logit| libm::expf(logit - highest)));
         let total = odds.iter().sum::<f32>() * views.len() as f32;
-        mean.iter_mut()
-            .zip(odds)
-            .for_each(|(mean, odds)| *mean += odds / total);
+        mean.iter_mut().zip(odds).for_each(|(mean, odds)| *mean += odds / total);
     }
     mean
 }

@@ -39,9 +39,6 @@ mod tests {
     #[test]
     fn steps_divide_by_ten_after_each_third() {
         let rate = |step| learning_rate(Schedule::Steps, 1.0, step, 90);
-        assert_eq!(
-            [0, 29, 30, 59, 60, 89].map(rate),
-            [1.0, 1.0, 0.1, 0.1, 0.01, 0.01]
-        );
+        assert_eq!([0, 29, 30, 59, 60, 89].map(rate), [1.0, 1.0, 0.1, 0.1, 0.01, 0.01]);
     }
 }

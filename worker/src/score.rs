@@ -27,11 +27,7 @@ pub async fn score(store: Store, test: Test, parts: Vec<Blob>) -> Result<Output,
     let parts = futures::stream::iter(parts)
         .map(|blob| async move { read(store, &blob).await.map(|Predictions(part)| part) });
     let predictions: Vec<Prediction> = parts.buffered(16).try_concat().await?;
-    if !predictions
-        .iter()
-        .map(|prediction| prediction.sample)
-        .eq(labelled(&dataset, test.split))
-    {
+    if !predictions.iter().map(|prediction| prediction.sample).eq(labelled(&dataset, test.split)) {
         return Err(Fault::OutOfStep);
     }
 
@@ -39,17 +35,12 @@ pub async fn score(store: Store, test: Test, parts: Vec<Blob>) -> Result<Output,
         card.settings.boxes == Boxes::Annotations && card.settings.sampling != Sampling::Uniform;
     let answers = predictions.iter().map(|prediction| {
         let sample = &dataset.samples[prediction.sample as usize];
-        let class = dataset
-            .class(sample)
-            .expect("only labelled samples are tested");
+        let class = dataset.class(sample).expect("only labelled samples are tested");
         let named = |&guess: &u32| card.classes[guess as usize] == class;
         Answer {
             class,
             rank: prediction.top5.iter().position(named),
-            is_known: card
-                .classes
-                .binary_search_by(|known| known.as_str().cmp(class))
-                .is_ok(),
+            is_known: card.classes.binary_search_by(|known| known.as_str().cmp(class)).is_ok(),
             used_true_box: uses_boxes && sample.object.is_some(),
         }
     });
@@ -89,12 +80,8 @@ mod tests {
 
     #[test]
     fn mean_class_accuracy_weighs_classes_and_top1_weighs_images() {
-        let answer = |class, rank| Answer {
-            class,
-            rank,
-            is_known: class != "new",
-            used_true_box: false,
-        };
+        let answer =
+            |class, rank| Answer { class, rank, is_known: class != "new", used_true_box: false };
         let scores = tally(&[
             answer("a", Some(0)),
             answer("a", Some(0)),
@@ -102,9 +89,6 @@ mod tests {
             answer("new", None),
         ]);
         assert_eq!((scores.images, scores.top1, scores.top5), (4, 0.5, 0.75));
-        assert_eq!(
-            (scores.mean_class_accuracy, scores.unknown_class_images),
-            (1.0 / 3.0, 1)
-        );
+        assert_eq!((scores.mean_class_accuracy, scores.unknown_class_images), (1.0 / 3.0, 1));
     }
 }

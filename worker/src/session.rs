@@ -18,8 +18,7 @@ use crate::{executor::Executor, network};
 pub async fn work(term: &Term, token: &Token, device: Device, executor: &Executor) -> Status {
     let end = take_orders(term, token, device, executor).await;
     executor.release();
-    end.err()
-        .unwrap_or_else(|| Status::unavailable("it has stopped"))
+    end.err().unwrap_or_else(|| Status::unavailable("it has stopped"))
 }
 
 async fn take_orders(
@@ -28,9 +27,8 @@ async fn take_orders(
     device: Device,
     executor: &Executor,
 ) -> Result<(), Status> {
-    let channel = client::connect(term)
-        .await
-        .map_err(|_| Status::unavailable("it does not answer"))?;
+    let channel =
+        client::connect(term).await.map_err(|_| Status::unavailable("it does not answer"))?;
     let (outbox, outgoing) = mpsc::unbounded_channel();
     let send = |message| drop(outbox.send(message));
     send(Message::Hello(pb::Hello {
@@ -38,15 +36,10 @@ async fn take_orders(
         device: device.describe(),
         precision: network::fastest_precision(device).into(),
     }));
-    let outgoing = UnboundedReceiverStream::new(outgoing).map(|message| pb::WorkRequest {
-        message: Some(message),
-    });
+    let outgoing = UnboundedReceiverStream::new(outgoing)
+        .map(|message| pb::WorkRequest { message: Some(message) });
     let mut orders = token.work(channel).work(outgoing).await?.into_inner();
-    tracing::info!(
-        "working on {} for the coordinator at {}",
-        device.describe(),
-        term.address
-    );
+    tracing::info!("working on {} for the coordinator at {}", device.describe(), term.address);
 
     // Dropping `reports` is what tells the executor that this session's tasks are void.
     let (reporter, mut reports) = mpsc::unbounded_channel();

@@ -26,42 +26,29 @@ pub struct Shards {
 
 impl Shards {
     pub fn new(dataset: Dataset) -> Self {
-        Self {
-            dataset,
-            cached: BTreeMap::new(),
-        }
+        Self { dataset, cached: BTreeMap::new() }
     }
 
     /// Starts to fetch the shards of these samples, and makes room by dropping the shards that
     /// were last wanted longest before `time`.
     pub fn want(&mut self, machine: &Machine, time: u64, samples: impl IntoIterator<Item = u32>) {
-        let Dataset {
-            manifest,
-            samples: all,
-        } = &self.dataset;
+        let Dataset { manifest, samples: all } = &self.dataset;
         for id in samples {
             let index = all[id as usize].shard;
             let entry = self.cached.entry(index).or_insert_with(|| {
-                let (shard, store) = (
-                    manifest.shards[index as usize].clone(),
-                    machine.store.clone(),
-                );
+                let (shard, store) =
+                    (manifest.shards[index as usize].clone(), machine.store.clone());
                 let bytes = async move { shard.fetch(&store).await.map_err(Arc::new) };
                 let bytes = bytes.boxed().shared();
                 machine.runtime.spawn(bytes.clone());
-                Entry {
-                    bytes,
-                    last_wanted: time,
-                }
+                Entry { bytes, last_wanted: time }
             });
             entry.last_wanted = time;
         }
         let size = |index: &u32| manifest.shards[*index as usize].bytes;
         while self.cached.keys().map(size).sum::<u64>() > BUDGET
-            && let Some((&oldest, entry)) = self
-                .cached
-                .iter()
-                .min_by_key(|(_, entry)| entry.last_wanted)
+            && let Some((&oldest, entry)) =
+                self.cached.iter().min_by_key(|(_, entry)| entry.last_wanted)
             && entry.last_wanted < time
         {
             self.cached.remove(&oldest);

@@ -43,18 +43,13 @@ impl AsRef<[u8]> for Wire {
 
 impl Trainer {
     pub fn load(machine: &Machine, origin: Origin) -> Result<Self, Fault> {
-        let Machine {
-            store,
-            device,
-            runtime,
-        } = machine;
+        let Machine { store, device, runtime } = machine;
         let dataset = runtime.block_on(Dataset::load(store, &origin.dataset))?;
         let spec = network::train_spec(&origin.settings, dataset.manifest.classes.len());
         let replica = match (&origin.checkpoint, &origin.settings.weights) {
             (Some(checkpoint), _) => {
-                let snapshot = runtime
-                    .block_on(checkpoint.read(store))
-                    .map_err(Fault::Checkpoint)?;
+                let snapshot =
+                    runtime.block_on(checkpoint.read(store)).map_err(Fault::Checkpoint)?;
                 Replica::restore(&spec, *device, &snapshot)?
             }
             (None, weights) => {
@@ -120,17 +115,9 @@ impl Trainer {
                 Box::pin(async move {
                     let weights =
                         Blob::write(&store, layout::model_weights(&job, task), weights).await?;
-                    let card = ModelCard {
-                        weights,
-                        classes,
-                        settings,
-                    }
-                    .encode();
+                    let card = ModelCard { weights, classes, settings }.encode();
                     let card = Blob::write(&store, layout::model_card(&job, task), card).await?;
-                    Ok(Output::Model {
-                        card,
-                        weights_sha256,
-                    })
+                    Ok(Output::Model { card, weights_sha256 })
                 })
             }
         })
@@ -150,17 +137,12 @@ impl Trainer {
         lease: &Lease,
         compute: Compute,
     ) -> Result<Computed, Fault> {
-        self.loader
-            .prepare(machine, self.round, compute.lanes.clone());
+        self.loader.prepare(machine, self.round, compute.lanes.clone());
         let digest = compute.digest.then(|| self.digest());
         if compute.alone {
             let total = self.gradient(machine, self.all_lanes())?;
             self.apply(&total)?;
-            return Ok(Computed {
-                uploads: Vec::new(),
-                loss: total.loss_sum(),
-                digest,
-            });
+            return Ok(Computed { uploads: Vec::new(), loss: total.loss_sum(), digest });
         }
         let (mut loss, mut uploads) = (0.0, Vec::new());
         for lanes in tree::cover(self.all_lanes(), &compute.lanes) {
@@ -176,11 +158,7 @@ impl Trainer {
             }));
         }
         let uploads = machine.runtime.block_on(try_join_all(uploads))?;
-        Ok(Computed {
-            uploads: uploads.into_iter().collect::<Result<_, _>>()?,
-            loss,
-            digest,
-        })
+        Ok(Computed { uploads: uploads.into_iter().collect::<Result<_, _>>()?, loss, digest })
     }
 
     /// Computes one node of the tree.
@@ -205,12 +183,8 @@ impl Trainer {
                 own.insert(lanes, gradient);
             } else {
                 let store = machine.store.clone();
-                fetches.insert(
-                    lanes,
-                    machine
-                        .runtime
-                        .spawn(async move { blob.read(&store).await }),
-                );
+                fetches
+                    .insert(lanes, machine.runtime.spawn(async move { blob.read(&store).await }));
             }
         }
         let mut uploaded = |node: &Range<u64>| {
@@ -234,9 +208,5 @@ impl Trainer {
 }
 
 fn finite(gradient: Gradient) -> Result<Gradient, fieldmark_cnn::Error> {
-    if gradient.is_finite() {
-        Ok(gradient)
-    } else {
-        Err(fieldmark_cnn::Error::NotFinite)
-    }
+    if gradient.is_finite() { Ok(gradient) } else { Err(fieldmark_cnn::Error::NotFinite) }
 }

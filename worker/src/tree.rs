@@ -33,11 +33,7 @@ pub fn sum<T, E>(
     if let Some(value) = known(&node)? {
         return Ok(value);
     }
-    assert!(
-        node.end - node.start > 1,
-        "lane {} has no value",
-        node.start
-    );
+    assert!(node.end - node.start > 1, "lane {} has no value", node.start);
     let (left, right) = children(&node);
     let mut total = sum(left, known, add)?;
     add(&mut total, &sum(right, known, add)?);
@@ -53,18 +49,13 @@ mod tests {
     /// Adds by writing down the expression, which shows any change of order.
     fn expression(node: Range<u64>, uploads: &[(Range<u64>, String)]) -> String {
         let mut known = |node: &Range<u64>| {
-            let upload = uploads
-                .iter()
-                .find(|(lanes, _)| lanes == node)
-                .map(|(_, text)| text.clone());
+            let upload =
+                uploads.iter().find(|(lanes, _)| lanes == node).map(|(_, text)| text.clone());
             let lane =
                 (uploads.is_empty() && node.end - node.start == 1).then(|| node.start.to_string());
             Ok::<_, Infallible>(upload.or(lane))
         };
-        sum(node, &mut known, &|left, right| {
-            *left = format!("({left}+{right})")
-        })
-        .unwrap()
+        sum(node, &mut known, &|left, right| *left = format!("({left}+{right})")).unwrap()
     }
 
     #[test]
@@ -74,9 +65,7 @@ mod tests {
             for cuts in 0..1 << (lanes - 1) {
                 let inner = (1..lanes).filter(|lane| cuts >> (lane - 1) & 1 == 1);
                 let edges = Vec::from_iter([0].into_iter().chain(inner).chain([lanes]));
-                let nodes = edges
-                    .windows(2)
-                    .flat_map(|edge| cover(0..lanes, &(edge[0]..edge[1])));
+                let nodes = edges.windows(2).flat_map(|edge| cover(0..lanes, &(edge[0]..edge[1])));
                 let uploads =
                     Vec::from_iter(nodes.map(|node| (node.clone(), expression(node, &[]))));
                 assert_eq!(expression(0..lanes, &uploads), expression(0..lanes, &[]));

@@ -42,19 +42,13 @@ impl Sample {
 
     /// The box in pixels of the packed JPEG.
     pub fn packed_box(&self) -> Option<PixelBox> {
-        self.object
-            .map(|object| object.scaled(self.original, self.packed))
+        self.object.map(|object| object.scaled(self.original, self.packed))
     }
 
     fn fits(&self, manifest: &Manifest) -> bool {
         let end = u64::from(self.offset) + u64::from(self.length);
-        manifest
-            .shards
-            .get(self.shard as usize)
-            .is_some_and(|shard| end <= shard.bytes)
-            && self
-                .label
-                .is_none_or(|label| (label as usize) < manifest.classes.len())
+        manifest.shards.get(self.shard as usize).is_some_and(|shard| end <= shard.bytes)
+            && self.label.is_none_or(|label| (label as usize) < manifest.classes.len())
             && self.original.area() > 0
             && self.packed.area() > 0
     }
@@ -76,9 +70,7 @@ impl Dataset {
 
     /// The name of a sample's class.
     pub fn class(&self, sample: &Sample) -> Option<&str> {
-        sample
-            .label
-            .map(|label| self.manifest.classes[label as usize].as_str())
+        sample.label.map(|label| self.manifest.classes[label as usize].as_str())
     }
 
     fn decode(manifest: Manifest, index: &[u8]) -> Result<Self, Error> {

@@ -36,15 +36,8 @@ pub const FORMAT: u32 = 1;
 pub enum Error {
     #[error(transparent)]
     Store(#[from] crate::store::Error),
-    #[error(
-        "no dataset is named {name} in the store {location}; {}",
-        alternatives(known)
-    )]
-    Unknown {
-        name: Name,
-        location: String,
-        known: Vec<String>,
-    },
+    #[error("no dataset is named {name} in the store {location}; {}", alternatives(known))]
+    Unknown { name: Name, location: String, known: Vec<String> },
     #[error(transparent)]
     Document(#[from] crate::document::Error),
 }

@@ -52,11 +52,7 @@ impl Version {
         let name_in = |key: &Key| Some(key.parts().nth(2)?.as_ref().to_owned());
         let mut known: Vec<_> = entries.iter().filter_map(name_in).collect();
         known.dedup();
-        Err(Error::Unknown {
-            name: name.clone(),
-            location: store.to_string(),
-            known,
-        })
+        Err(Error::Unknown { name: name.clone(), location: store.to_string(), known })
     }
 
     /// Makes `manifest`, which is already stored, the newest version of `name`. Writes nothing if
@@ -67,20 +63,13 @@ impl Version {
         manifest: Digest,
         report: &Report,
     ) -> Result<Self, Error> {
-        let version = Self {
-            manifest,
-            report: Kind::Report.put(store, report.encode()).await?,
-        };
+        let version = Self { manifest, report: Kind::Report.put(store, report.encode()).await? };
         let mut number = match last_entry(store, name).await? {
             Some((_, newest)) if newest == version => return Ok(version),
             Some((number, _)) => number + 1,
             None => 1,
         };
-        while store
-            .create(&entry_key(name, number), version.encode())
-            .await?
-            != Created::Ours
-        {
+        while store.create(&entry_key(name, number), version.encode()).await? != Created::Ours {
             number += 1;
         }
         Ok(version)
@@ -102,8 +91,5 @@ async fn last_entry(store: &Store, name: &Name) -> Result<Option<(u64, Version)>
         return Ok(None);
     };
     let key = entry_key(name, number);
-    Ok(Some((
-        number,
-        Version::decode(&key, &store.get(&key).await?)?,
-    )))
+    Ok(Some((number, Version::decode(&key, &store.get(&key).await?)?)))
 }

@@ -25,9 +25,7 @@ impl Kind {
     }
 
     pub async fn put(self, store: &Store, bytes: impl Into<Bytes>) -> Result<Digest, Error> {
-        Ok(store
-            .put_content(|digest| self.key(digest), bytes.into())
-            .await?)
+        Ok(store.put_content(|digest| self.key(digest), bytes.into()).await?)
     }
 
     pub async fn get(self, store: &Store, digest: &Digest) -> Result<Bytes, Error> {
@@ -39,9 +37,6 @@ impl Kind {
         store: &Store,
         digest: &Digest,
     ) -> Result<T, Error> {
-        Ok(T::decode(
-            &self.key(digest),
-            &self.get(store, digest).await?,
-        )?)
+        Ok(T::decode(&self.key(digest), &self.get(store, digest).await?)?)
     }
 }

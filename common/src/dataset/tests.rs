@@ -29,9 +29,7 @@ async fn write(store: &Store, samples: Vec<NewSample>) -> (Digest, Manifest) {
 }
 
 async fn publish(store: &Store, name: &str, digest: Digest) {
-    Version::publish(store, &name.parse().unwrap(), digest, &Report::default())
-        .await
-        .unwrap();
+    Version::publish(store, &name.parse().unwrap(), digest, &Report::default()).await.unwrap();
 }
 
 async fn named(store: &Store, name: &str) -> Result<Digest, Error> {
@@ -41,22 +39,14 @@ async fn named(store: &Store, name: &str) -> Result<Digest, Error> {
 #[tokio::test]
 async fn what_was_written_is_read_back() {
     let store = Store::in_memory();
-    let dataset = Dataset::load(&store, &write(&store, samples()).await.0)
-        .await
-        .unwrap();
+    let dataset = Dataset::load(&store, &write(&store, samples()).await.0).await.unwrap();
     let manifest = &dataset.manifest;
     assert_eq!(manifest.classes, ["auk", "wren"]);
-    assert_eq!(
-        manifest.shard_samples().collect::<Vec<_>>(),
-        [0..4, 4..8, 8..9, 9..12]
-    );
+    assert_eq!(manifest.shard_samples().collect::<Vec<_>>(), [0..4, 4..8, 8..9, 9..12]);
     assert_eq!(Split::ALL.map(|split| manifest.images(split)), [9, 0, 3]);
     assert_eq!(Split::ALL.map(|split| manifest.labelled(split)), [6, 0, 2]);
     assert_eq!(Split::ALL.map(|split| manifest.boxed(split)), [2, 0, 0]);
-    assert_eq!(
-        dataset.samples[0].packed_box(),
-        PixelBox::new(5, 10, 151, 200).ok()
-    );
+    assert_eq!(dataset.samples[0].packed_box(), PixelBox::new(5, 10, 151, 200).ok());
     for (sample, given) in dataset.samples.iter().zip(samples()) {
         let shard = &manifest.shards[sample.shard as usize];
         assert_eq!(shard.split, given.split);
@@ -68,10 +58,7 @@ async fn what_was_written_is_read_back() {
 #[tokio::test]
 async fn a_shard_is_a_tar_of_pictures_each_followed_by_its_label() {
     let store = Store::in_memory();
-    let shard = write(&store, samples()).await.1.shards[0]
-        .fetch(&store)
-        .await
-        .unwrap();
+    let shard = write(&store, samples()).await.1.shards[0].fetch(&store).await.unwrap();
     let mut archive = tar::Archive::new(&shard[..]);
     let mut files = archive.entries().unwrap().map(|entry| {
         let (mut entry, mut data) = (entry.unwrap(), Vec::new());
@@ -96,10 +83,7 @@ async fn correcting_a_box_changes_the_digest_but_no_shard() {
     let store = Store::in_memory();
     let mut corrected = samples();
     corrected[0].object = PixelBox::new(12, 20, 301, 400).ok();
-    let (before, after) = (
-        write(&store, samples()).await,
-        write(&store, corrected).await,
-    );
+    let (before, after) = (write(&store, samples()).await, write(&store, corrected).await);
     assert_ne!(before.0, after.0);
     assert_eq!(before.1.shards, after.1.shards);
 }
@@ -112,10 +96,7 @@ async fn a_name_leads_to_its_newest_version_and_old_ones_stay_readable() {
     for (digest, entries) in [(old, 1), (old, 1), (new, 2), (old, 3), (new, 4)] {
         publish(&store, "birds", digest).await;
         assert_eq!(named(&store, "birds").await.unwrap(), digest);
-        assert_eq!(
-            store.list(&"datasets/names".into()).await.unwrap().len(),
-            entries
-        );
+        assert_eq!(store.list(&"datasets/names".into()).await.unwrap().len(), entries);
     }
     assert_eq!(Dataset::load(&store, &old).await.unwrap().samples.len(), 12);
 }
@@ -124,13 +105,7 @@ async fn a_name_leads_to_its_newest_version_and_old_ones_stay_readable() {
 async fn an_unpublished_dataset_has_no_name_and_the_error_lists_those_there_are() {
     let store = Store::in_memory();
     let (digest, _) = write(&store, samples()).await;
-    assert!(
-        named(&store, "birds")
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("fieldmark pack")
-    );
+    assert!(named(&store, "birds").await.unwrap_err().to_string().contains("fieldmark pack"));
     publish(&store, "birds-2", digest).await;
     publish(&store, "cars", digest).await;
     let message = named(&store, "birds").await.unwrap_err().to_string();
@@ -141,14 +116,8 @@ async fn an_unpublished_dataset_has_no_name_and_the_error_lists_those_there_are(
 async fn a_damaged_shard_is_refused_and_writing_again_repairs_it() {
     let store = Store::in_memory();
     let shard = write(&store, samples()).await.1.shards.remove(0);
-    store
-        .put(&Kind::Shard.key(&shard.digest), "rot")
-        .await
-        .unwrap();
-    assert!(matches!(
-        shard.fetch(&store).await,
-        Err(Error::Store(store::Error::Damaged { .. }))
-    ));
+    store.put(&Kind::Shard.key(&shard.digest), "rot").await.unwrap();
+    assert!(matches!(shard.fetch(&store).await, Err(Error::Store(store::Error::Damaged { .. }))));
     write(&store, samples()).await;
     assert_eq!(shard.fetch(&store).await.unwrap().len() as u64, shard.bytes);
 }
@@ -157,16 +126,10 @@ async fn a_damaged_shard_is_refused_and_writing_again_repairs_it() {
 async fn a_newer_format_is_refused_as_such() {
     let store = Store::in_memory();
     let newer = r#"{"format":2,"body":[]}"#;
-    store
-        .put(&"datasets/names/birds/0000000001.json".into(), newer)
-        .await
-        .unwrap();
+    store.put(&"datasets/names/birds/0000000001.json".into(), newer).await.unwrap();
     assert!(matches!(
         named(&store, "birds").await,
-        Err(Error::Document(crate::document::Error::NewerFormat {
-            found: 2,
-            ..
-        }))
+        Err(Error::Document(crate::document::Error::NewerFormat { found: 2, .. }))
     ));
 
     let digest = Kind::Manifest.put(&store, newer).await.unwrap();
@@ -177,10 +140,8 @@ async fn a_newer_format_is_refused_as_such() {
 
     let (_, mut manifest) = write(&store, samples()).await;
     manifest.index = Kind::Index.put(&store, vec![2, 0xff]).await.unwrap();
-    let digest = Kind::Manifest
-        .put(&store, crate::document::Document::encode(&manifest))
-        .await
-        .unwrap();
+    let digest =
+        Kind::Manifest.put(&store, crate::document::Document::encode(&manifest)).await.unwrap();
     assert!(matches!(
         Dataset::load(&store, &digest).await,
         Err(Error::Document(crate::document::Error::NewerFormat { .. }))
@@ -190,14 +151,6 @@ async fn a_newer_format_is_refused_as_such() {
 #[test]
 fn splits_are_known_by_their_usual_names() {
     let parsed = ["Training", "VAL", "valid", "Test"].map(|name| name.parse::<Split>().unwrap());
-    assert_eq!(
-        parsed,
-        [
-            Split::Train,
-            Split::Validation,
-            Split::Validation,
-            Split::Test
-        ]
-    );
+    assert_eq!(parsed, [Split::Train, Split::Validation, Split::Validation, Split::Test]);
     assert!("1".parse::<Split>().is_err());
 }

@@ -59,37 +59,23 @@ impl Writer {
     }
 
     pub async fn push(&mut self, new: NewSample) -> Result<(), Error> {
-        let other_split = self
-            .samples
-            .last()
-            .is_some_and(|last| last.split != new.split);
+        let other_split = self.samples.last().is_some_and(|last| last.split != new.split);
         if other_split || self.tar.get_ref().len() >= self.shard_bytes {
             self.close_shard().await?;
         }
         let key = format!("{:032x}", xxh3_128(new.image.as_bytes()));
         let offset = self.append(&format!("{key}.jpg"), &new.jpeg);
         let about = BTreeMap::from([("image", Some(&new.image)), ("label", new.class.as_ref())]);
-        self.append(
-            &format!("{key}.json"),
-            &serde_json::to_vec(&about).expect("two strings"),
-        );
+        self.append(&format!("{key}.json"), &serde_json::to_vec(&about).expect("two strings"));
         let unused = self.arrivals.len() as u32;
         self.pending += 1;
         self.samples.push(Sample {
             image: new.image,
-            label: new
-                .class
-                .map(|class| *self.arrivals.entry(class).or_insert(unused)),
+            label: new.class.map(|class| *self.arrivals.entry(class).or_insert(unused)),
             split: new.split,
             shard: self.shards.len() as u32,
-            offset: offset
-                .try_into()
-                .expect("a shard is closed long before 4 GiB"),
-            length: new
-                .jpeg
-                .len()
-                .try_into()
-                .expect("a packed picture is under 4 GiB"),
+            offset: offset.try_into().expect("a shard is closed long before 4 GiB"),
+            length: new.jpeg.len().try_into().expect("a packed picture is under 4 GiB"),
             original: new.original,
             packed: new.packed,
             object: new.object,
@@ -101,13 +87,7 @@ impl Writer {
     /// Stores the index and the manifest. No name leads to them until [`super::Version::publish`].
     pub async fn finish(mut self) -> Result<(Digest, Manifest), Error> {
         self.close_shard().await?;
-        let Self {
-            store,
-            shards,
-            mut samples,
-            arrivals,
-            ..
-        } = self;
+        let Self { store, shards, mut samples, arrivals, .. } = self;
         let mut sorted = vec![0; arrivals.len()];
         for (label, &arrival) in (0..).zip(arrivals.values()) {
             sorted[arrival as usize] = label;
@@ -121,17 +101,8 @@ impl Writer {
         let index = off_runtime(move || index::encode(&samples)).await;
         let index = Kind::Index.put(&store, index).await?;
         let classes = arrivals.into_keys().collect();
-        let manifest = Manifest {
-            classes,
-            shards,
-            labelled,
-            boxed,
-            index,
-        };
-        Ok((
-            Kind::Manifest.put(&store, manifest.encode()).await?,
-            manifest,
-        ))
+        let manifest = Manifest { classes, shards, labelled, boxed, index };
+        Ok((Kind::Manifest.put(&store, manifest.encode()).await?, manifest))
     }
 
     /// Returns where `data` starts in the shard.
@@ -144,9 +115,7 @@ impl Writer {
         header.set_gid(0);
         header.set_mtime(0);
         let offset = self.tar.get_ref().len() + header.as_bytes().len();
-        self.tar
-            .append_data(&mut header, name, data)
-            .expect("a short name, written to memory");
+        self.tar.append_data(&mut header, name, data).expect("a short name, written to memory");
         offset
     }
 
@@ -159,12 +128,7 @@ impl Writer {
         let bytes = tar.len() as u64;
         let digest = Kind::Shard.put(&self.store, tar).await?;
         let images = std::mem::take(&mut self.pending);
-        self.shards.push(Shard {
-            digest,
-            bytes,
-            split: last.split,
-            images,
-        });
+        self.shards.push(Shard { digest, bytes, split: last.split, images });
         Ok(())
     }
 }

@@ -31,8 +31,7 @@ pub fn required<T>(field: &str, value: Option<T>) -> Result<T, Invalid> {
 }
 
 pub fn parse<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<T, Invalid> {
-    text.parse()
-        .map_err(|cause| Invalid(format!("{field}: {cause}")))
+    text.parse().map_err(|cause| Invalid(format!("{field}: {cause}")))
 }
 
 pub fn within<T>(field: &str, value: T, range: RangeInclusive<T>) -> Result<T, Invalid>
@@ -43,15 +42,11 @@ where
         return Ok(value);
     }
     let (low, high) = range.into_inner();
-    Err(Invalid(format!(
-        "{field} must be from {low} to {high}, not {value}"
-    )))
+    Err(Invalid(format!("{field} must be from {low} to {high}, not {value}")))
 }
 
 fn unknown(field: &str, value: i32) -> Invalid {
-    Invalid(format!(
-        "{field} {value} is unknown to this version of fieldmark"
-    ))
+    Invalid(format!("{field} {value} is unknown to this version of fieldmark"))
 }
 
 /// Pairs one of our enums with the protocol's enum of the same name.

@@ -15,13 +15,11 @@ pub fn sampling_to_wire(sampling: Sampling) -> i32 {
 }
 
 fn sampling_from_wire(value: i32) -> Result<Sampling, Invalid> {
-    Ok(
-        match pb::Sampling::try_from(value).map_err(|_| unknown("Sampling", value))? {
-            pb::Sampling::Uniform => Sampling::Uniform,
-            pb::Sampling::Ocs => Sampling::Ocs,
-            pb::Sampling::Zoom | pb::Sampling::Unspecified => Sampling::Zoom,
-        },
-    )
+    Ok(match pb::Sampling::try_from(value).map_err(|_| unknown("Sampling", value))? {
+        pb::Sampling::Uniform => Sampling::Uniform,
+        pb::Sampling::Ocs => Sampling::Ocs,
+        pb::Sampling::Zoom | pb::Sampling::Unspecified => Sampling::Zoom,
+    })
 }
 
 /// Four lanes while each keeps the 8 images that batch norm needs, then lanes of about 32.
@@ -50,9 +48,7 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
         let lanes = given.lanes.unwrap_or(default_lanes(batch));
         let lr = given.lr.unwrap_or(lr);
         if !(lr > 0.0 && (lr as f32).is_finite()) {
-            return Err(Invalid(format!(
-                "lr must be a finite number above 0, not {lr:?}"
-            )));
+            return Err(Invalid(format!("lr must be a finite number above 0, not {lr:?}")));
         }
         if let Some(steps) = given.sync_every.filter(|&steps| steps != 1) {
             return Err(Invalid(format!(
@@ -62,29 +58,18 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
         let smoothing = given.label_smoothing.unwrap_or(smoothing);
         Ok(Self {
             model,
-            weights: given
-                .weights
-                .map(|digest| parse("weights", &digest))
-                .transpose()?,
+            weights: given.weights.map(|digest| parse("weights", &digest)).transpose()?,
             sampling: sampling_from_wire(given.sampling)?,
             boxes: Boxes::from_wire(given.boxes)?.unwrap_or(Boxes::Annotations),
-            size: within("size", given.size.unwrap_or(224), 16..=1024)?,
+            size: within("size", given.size.unwrap_or(224), 32..=1024)?,
             epochs: within("epochs", given.epochs.unwrap_or(epochs), 1..=10_000)?,
             batch,
-            lanes: within(
-                "lanes (at most one an image of the batch)",
-                lanes,
-                1..=batch,
-            )?,
+            lanes: within("lanes (at most one an image of the batch)", lanes, 1..=batch)?,
             sync_every: 1,
             optimizer,
             lr,
             schedule: Schedule::from_wire(given.schedule)?.unwrap_or(schedule),
-            weight_decay: within(
-                "weight-decay",
-                given.weight_decay.unwrap_or(decay),
-                0.0..=10.0,
-            )?,
+            weight_decay: within("weight-decay", given.weight_decay.unwrap_or(decay), 0.0..=10.0)?,
             label_smoothing: within("label-smoothing", smoothing, 0.0..=1.0)?,
             seed: given.seed,
             precision: Precision::from_wire(given.precision)?,
@@ -121,66 +106,27 @@ mod tests {
 
     #[test]
     fn defaults_survive_the_wire() {
-        let given = pb::TrainSettings {
-            model: Architecture::Alexnet.into(),
-            ..Default::default()
-        };
+        let given = pb::TrainSettings { model: Architecture::Alexnet.into(), ..Default::default() };
         let settings = TrainSettings::try_from(given).unwrap();
-        assert_eq!(
-            (settings.optimizer, settings.batch, settings.lr),
-            (Optimizer::Sgd, 128, 0.01)
-        );
+        assert_eq!((settings.optimizer, settings.batch, settings.lr), (Optimizer::Sgd, 128, 0.01));
         let sent = pb::TrainSettings::from(settings.clone());
         assert_eq!(TrainSettings::try_from(sent).unwrap(), settings);
     }
 
     #[test]
     fn default_lanes_depend_on_the_batch_alone() {
-        assert_eq!(
-            [1, 8, 16, 32, 64, 256].map(default_lanes),
-            [1, 1, 2, 4, 4, 8]
-        );
+        assert_eq!([1, 8, 16, 32, 64, 256].map(default_lanes), [1, 1, 2, 4, 4, 8]);
     }
 
     #[test]
     fn impossible_settings_are_refused_by_name() {
         let none = pb::TrainSettings::default;
         for (field, given) in [
-            (
-                "batch",
-                pb::TrainSettings {
-                    batch: Some(0),
-                    ..none()
-                },
-            ),
-            (
-                "lanes",
-                pb::TrainSettings {
-                    lanes: Some(33),
-                    ..none()
-                },
-            ),
-            (
-                "lr",
-                pb::TrainSettings {
-                    lr: Some(f64::NAN),
-                    ..none()
-                },
-            ),
-            (
-                "weights",
-                pb::TrainSettings {
-                    weights: Some("../x".into()),
-                    ..none()
-                },
-            ),
-            (
-                "Architecture",
-                pb::TrainSettings {
-                    model: 99,
-                    ..none()
-                },
-            ),
+            ("batch", pb::TrainSettings { batch: Some(0), ..none() }),
+            ("lanes", pb::TrainSettings { lanes: Some(33), ..none() }),
+            ("lr", pb::TrainSettings { lr: Some(f64::NAN), ..none() }),
+            ("weights", pb::TrainSettings { weights: Some("../x".into()), ..none() }),
+            ("Architecture", pb::TrainSettings { model: 99, ..none() }),
         ] {
             let refusal = TrainSettings::try_from(given).unwrap_err().to_string();
             assert!(refusal.starts_with(field), "{refusal}");

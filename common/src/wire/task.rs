@@ -40,34 +40,22 @@ wire_struct! {
 }
 
 fn span(range: Range<u64>) -> Option<pb::Span> {
-    Some(pb::Span {
-        start: range.start,
-        end: range.end,
-    })
+    Some(pb::Span { start: range.start, end: range.end })
 }
 
 fn range(field: &str, span: Option<pb::Span>) -> Result<Range<u64>, Invalid> {
-    required(
-        field,
-        span.map(|span| span.start..span.end)
-            .filter(|range| !range.is_empty()),
-    )
+    required(field, span.map(|span| span.start..span.end).filter(|range| !range.is_empty()))
 }
 
 fn uploads_to_wire(uploads: Vec<Upload>) -> Vec<pb::Upload> {
-    let convert = |Upload { lanes, blob }| pb::Upload {
-        lanes: span(lanes),
-        blob: Some(blob.into()),
-    };
+    let convert =
+        |Upload { lanes, blob }| pb::Upload { lanes: span(lanes), blob: Some(blob.into()) };
     uploads.into_iter().map(convert).collect()
 }
 
 fn uploads_from_wire(uploads: Vec<pb::Upload>) -> Result<Vec<Upload>, Invalid> {
     let convert = |pb::Upload { lanes, blob }| {
-        Ok(Upload {
-            lanes: range("lanes", lanes)?,
-            blob: required("blob", blob)?.into(),
-        })
+        Ok(Upload { lanes: range("lanes", lanes)?, blob: required("blob", blob)?.into() })
     };
     uploads.into_iter().map(convert).collect()
 }
@@ -103,30 +91,17 @@ impl From<TrainWork> for pb::TrainWork {
             settings: Some(origin.settings.into()),
             checkpoint: origin.checkpoint.map(Into::into),
         });
-        let update = |uploads| pb::Update {
-            uploads: uploads_to_wire(uploads),
-        };
+        let update = |uploads| pb::Update { uploads: uploads_to_wire(uploads) };
         let action = match work.action {
             Action::CatchUp => None,
-            Action::Compute(Compute {
-                lanes,
-                alone,
-                digest,
-            }) => Some(train_work::Action::Compute(pb::Compute {
-                lanes: span(lanes),
-                alone,
-                digest,
-            })),
+            Action::Compute(Compute { lanes, alone, digest }) => {
+                Some(train_work::Action::Compute(pb::Compute { lanes: span(lanes), alone, digest }))
+            }
             Action::SaveCheckpoint => Some(train_work::Action::Save(pb::Save::Checkpoint.into())),
             Action::SaveModel => Some(train_work::Action::Save(pb::Save::Model.into())),
         };
         let updates = work.updates.into_iter().map(update).collect();
-        Self {
-            origin,
-            updates,
-            round: work.round,
-            action,
-        }
+        Self { origin, updates, round: work.round, action }
     }
 }
 
@@ -141,21 +116,12 @@ impl TryFrom<pb::TrainWork> for TrainWork {
                 checkpoint: origin.checkpoint.map(Into::into),
             })
         };
-        let updates = work
-            .updates
-            .into_iter()
-            .map(|update| uploads_from_wire(update.uploads));
+        let updates = work.updates.into_iter().map(|update| uploads_from_wire(update.uploads));
         let action = match work.action {
             None => Action::CatchUp,
-            Some(train_work::Action::Compute(pb::Compute {
-                lanes,
-                alone,
-                digest,
-            })) => Action::Compute(Compute {
-                lanes: range("lanes", lanes)?,
-                alone,
-                digest,
-            }),
+            Some(train_work::Action::Compute(pb::Compute { lanes, alone, digest })) => {
+                Action::Compute(Compute { lanes: range("lanes", lanes)?, alone, digest })
+            }
             Some(train_work::Action::Save(save)) => match save.try_into() {
                 Ok(pb::Save::Checkpoint) => Action::SaveCheckpoint,
                 Ok(pb::Save::Model) => Action::SaveModel,
@@ -174,29 +140,21 @@ impl TryFrom<pb::TrainWork> for TrainWork {
 impl From<Order> for pb::WorkResponse {
     fn from(order: Order) -> Self {
         let Order::Task(task) = order else {
-            return Self {
-                order: Some(work_response::Order::Release(pb::Release {})),
-            };
+            return Self { order: Some(work_response::Order::Release(pb::Release {})) };
         };
         let work = match task.work {
             Work::Train(work) => WireWork::Train(work.into()),
-            Work::Predict { test, images } => WireWork::Predict(pb::PredictWork {
-                test: Some(test.into()),
-                images: span(images),
-            }),
+            Work::Predict { test, images } => {
+                WireWork::Predict(pb::PredictWork { test: Some(test.into()), images: span(images) })
+            }
             Work::Score { test, predictions } => WireWork::Score(pb::ScoreWork {
                 test: Some(test.into()),
                 predictions: predictions.into_iter().map(Into::into).collect(),
             }),
         };
-        let task = pb::Task {
-            id: Some(task.id.into()),
-            job: task.job.to_string(),
-            work: Some(work),
-        };
-        Self {
-            order: Some(work_response::Order::Task(task)),
-        }
+        let task =
+            pb::Task { id: Some(task.id.into()), job: task.job.to_string(), work: Some(work) };
+        Self { order: Some(work_response::Order::Task(task)) }
     }
 }
 
@@ -219,11 +177,7 @@ impl TryFrom<pb::WorkResponse> for Order {
             },
         };
         let id = required("id", task.id)?.into();
-        Ok(Self::Task(Box::new(Task {
-            id,
-            job: parse("job", &task.job)?,
-            work,
-        })))
+        Ok(Self::Task(Box::new(Task { id, job: parse("job", &task.job)?, work })))
     }
 }
 
@@ -237,24 +191,16 @@ impl From<Report> for pb::Report {
                 digest: computed.digest.map(|digest| digest.to_string()),
             }),
             Ok(Output::Written(blob)) => Outcome::Written(blob.into()),
-            Ok(Output::Model {
-                card,
-                weights_sha256,
-            }) => Outcome::Model(pb::SavedModel {
+            Ok(Output::Model { card, weights_sha256 }) => Outcome::Model(pb::SavedModel {
                 card: Some(card.into()),
                 weights_sha256: weights_sha256.to_string(),
             }),
             Ok(Output::Scores(scores)) => Outcome::Scores(scores.into()),
-            Err(Failure { kind, message }) => Outcome::Failure(pb::Failure {
-                kind: kind.into(),
-                message,
-            }),
+            Err(Failure { kind, message }) => {
+                Outcome::Failure(pb::Failure { kind: kind.into(), message })
+            }
         };
-        Self {
-            id: Some(report.id.into()),
-            job: report.job.to_string(),
-            outcome: Some(outcome),
-        }
+        Self { id: Some(report.id.into()), job: report.job.to_string(), outcome: Some(outcome) }
     }
 }
 
@@ -267,14 +213,8 @@ impl TryFrom<pb::Report> for Report {
             Outcome::Computed(computed) => Ok(Output::Computed(Computed {
                 uploads: uploads_from_wire(computed.uploads)?,
                 // JSON has no NaN, so one that reached the log would make it unreadable.
-                loss: required(
-                    "a finite loss",
-                    Some(computed.loss).filter(|x| x.is_finite()),
-                )?,
-                digest: computed
-                    .digest
-                    .map(|digest| parse("digest", &digest))
-                    .transpose()?,
+                loss: required("a finite loss", Some(computed.loss).filter(|x| x.is_finite()))?,
+                digest: computed.digest.map(|digest| parse("digest", &digest)).transpose()?,
             })),
             Outcome::Written(blob) => Ok(Output::Written(blob.into())),
             Outcome::Model(model) => Ok(Output::Model {
@@ -287,10 +227,6 @@ impl TryFrom<pb::Report> for Report {
                 message: failure.message,
             }),
         };
-        Ok(Self {
-            id: required("id", report.id)?.into(),
-            job: parse("job", &report.job)?,
-            outcome,
-        })
+        Ok(Self { id: required("id", report.id)?.into(), job: parse("job", &report.job)?, outcome })
     }
 }

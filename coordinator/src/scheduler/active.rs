@@ -49,9 +49,8 @@ impl Active {
     /// Does all that can be done now, and says whether the job is still active.
     pub fn advance(&mut self, cluster: &mut Cluster) -> bool {
         let turn = &mut cluster.turn(&self.name);
-        if let Some(mut stage) = self
-            .stage
-            .take_if(|stage| turn.job().ending.is_some() || stage.is_over(turn.job()))
+        if let Some(mut stage) =
+            self.stage.take_if(|stage| turn.job().ending.is_some() || stage.is_over(turn.job()))
         {
             stage.close(turn);
             turn.release_all();
@@ -68,9 +67,7 @@ impl Active {
                 JobSpec::Train(spec) => spec.settings.precision,
                 JobSpec::Evaluate(_) => None,
             };
-            turn.record(Change::Started(
-                asked.unwrap_or(turn.cluster.fastest_precision()),
-            ));
+            turn.record(Change::Started(asked.unwrap_or(turn.cluster.fastest_precision())));
         }
 
         let stage = match (&mut self.stage, plan::next(turn.job())) {
@@ -80,15 +77,8 @@ impl Active {
                 none.insert(Box::new(Mapping::new(turn.job(), stage, parts)))
             }
             (_, Next::Done(scores)) => {
-                let trained = turn
-                    .job()
-                    .model
-                    .as_ref()
-                    .map(|model| model.progress.workers);
-                turn.end(Ending::Done {
-                    scores,
-                    workers: trained.unwrap_or(self.most_workers),
-                });
+                let trained = turn.job().model.as_ref().map(|model| model.progress.workers);
+                turn.end(Ending::Done { scores, workers: trained.unwrap_or(self.most_workers) });
                 return false;
             }
         };
@@ -101,10 +91,7 @@ impl Active {
 
     pub fn reported(&mut self, cluster: &mut Cluster, worker: WorkerId, report: Report) {
         let turn = &mut cluster.turn(&report.job);
-        let Some(stage) = self
-            .stage
-            .as_mut()
-            .filter(|stage| stage.is_leased(worker, report.id))
+        let Some(stage) = self.stage.as_mut().filter(|stage| stage.is_leased(worker, report.id))
         else {
             return;
         };
@@ -130,13 +117,7 @@ impl Active {
                 self.trouble = Some(message);
                 self.paused_until = turn.cluster.now + PAUSE;
             }
-            FailureKind::Worker => self.count(
-                turn,
-                Setback {
-                    pieces,
-                    cause: message,
-                },
-            ),
+            FailureKind::Worker => self.count(turn, Setback { pieces, cause: message }),
             FailureKind::Diverged => turn.end(Ending::Failed(divergence(turn.job(), position))),
             FailureKind::Input => turn.end(Ending::Failed(message)),
         }
@@ -149,26 +130,15 @@ impl Active {
         let cause = "its worker died or fell silent; if it ran out of memory, raise --lanes or \
                      lower --batch or --size";
         let pieces = stage.lose(turn, worker);
-        self.count(
-            turn,
-            Setback {
-                pieces,
-                cause: cause.into(),
-            },
-        );
+        self.count(turn, Setback { pieces, cause: cause.into() });
     }
 
     fn count(&mut self, turn: &mut Turn, Setback { pieces, cause }: Setback) {
         if turn.cluster.now < self.paused_until {
             return;
         }
-        let count = |piece| {
-            *self
-                .lost_attempts
-                .entry(piece)
-                .and_modify(|lost| *lost += 1)
-                .or_insert(1)
-        };
+        let count =
+            |piece| *self.lost_attempts.entry(piece).and_modify(|lost| *lost += 1).or_insert(1);
         match pieces.into_iter().map(count).max() {
             Some(attempts @ MAX_ATTEMPTS..) => turn.end(Ending::Failed(format!(
                 "the same work failed {attempts} times, last because {cause}. \
@@ -181,9 +151,7 @@ impl Active {
     }
 
     pub fn has_unsaved_work(&self) -> bool {
-        self.stage
-            .as_ref()
-            .is_some_and(|stage| stage.has_unsaved_work())
+        self.stage.as_ref().is_some_and(|stage| stage.has_unsaved_work())
     }
 
     /// Adds what the log does not know to the job's recorded status.
@@ -192,10 +160,7 @@ impl Active {
             status.workers = stage.workers();
             stage.describe(status);
         }
-        let trouble = self
-            .trouble
-            .as_ref()
-            .map(|cause| format!("the store: {cause}"));
+        let trouble = self.trouble.as_ref().map(|cause| format!("the store: {cause}"));
         if status.workers > 0 || trouble.is_some() {
             status.set_state(pb::JobState::Running);
             status.waiting_for = trouble;
@@ -218,10 +183,9 @@ fn divergence(job: &Job, position: u64) -> String {
         _ => format!("with the last step, {steps}"),
     };
     let kept = match job.checkpoints.last() {
-        Some(checkpoint) => format!(
-            "The last good checkpoint, of step {}, is kept",
-            checkpoint.round
-        ),
+        Some(checkpoint) => {
+            format!("The last good checkpoint, of step {}, is kept", checkpoint.round)
+        }
         None => "No checkpoint had been written yet".into(),
     };
     format!(

@@ -95,10 +95,7 @@ impl Cluster {
     }
 
     pub fn silent_for(&self, lease: Duration) -> Vec<WorkerId> {
-        let silent = self
-            .workers
-            .iter()
-            .filter(|(_, worker)| worker.heard + lease < self.now);
+        let silent = self.workers.iter().filter(|(_, worker)| worker.heard + lease < self.now);
         silent.map(|(&id, _)| id).collect()
     }
 
@@ -109,29 +106,18 @@ impl Cluster {
 
     /// Mixed precision, if it is the fastest on every free worker.
     pub fn fastest_precision(&self) -> Precision {
-        let all_bf16 = self
-            .free
-            .iter()
-            .all(|id| self.workers[id].fastest == Precision::Bf16);
-        if all_bf16 {
-            Precision::Bf16
-        } else {
-            Precision::F32
-        }
+        let all_bf16 = self.free.iter().all(|id| self.workers[id].fastest == Precision::Bf16);
+        if all_bf16 { Precision::Bf16 } else { Precision::F32 }
     }
 
     pub fn record(&mut self, record: Record) {
         let retired = self.ledger.apply(record.clone());
         self.effects.push(Effect::Record(record));
-        self.effects
-            .extend(retired.iter().map(|blob| Effect::Delete(blob.key())));
+        self.effects.extend(retired.iter().map(|blob| Effect::Delete(blob.key())));
     }
 
     pub fn turn<'a>(&'a mut self, name: &'a Name) -> Turn<'a> {
-        Turn {
-            cluster: self,
-            name,
-        }
+        Turn { cluster: self, name }
     }
 }
 
@@ -147,10 +133,7 @@ impl Turn<'_> {
     }
 
     pub fn record(&mut self, change: Change) {
-        self.cluster.record(Record::Changed {
-            job: self.name.clone(),
-            change,
-        });
+        self.cluster.record(Record::Changed { job: self.name.clone(), change });
     }
 
     pub fn take_worker(&mut self) -> Option<WorkerId> {
@@ -175,11 +158,7 @@ impl Turn<'_> {
 
     pub fn release_all(&mut self) {
         let order = Some(self.job().order);
-        let ours = self
-            .cluster
-            .workers
-            .iter()
-            .filter(|(_, worker)| worker.job == order);
+        let ours = self.cluster.workers.iter().filter(|(_, worker)| worker.job == order);
         for worker in Vec::from_iter(ours.map(|(&id, _)| id)) {
             self.release(worker);
         }
@@ -188,14 +167,8 @@ impl Turn<'_> {
     pub fn assign(&mut self, worker: WorkerId, work: Work) -> TaskId {
         self.cluster.last_task.number += 1;
         let id = self.cluster.last_task;
-        let task = Box::new(Task {
-            id,
-            job: self.name.clone(),
-            work,
-        });
-        self.cluster
-            .effects
-            .push(Effect::Send(worker, Order::Task(task)));
+        let task = Box::new(Task { id, job: self.name.clone(), work });
+        self.cluster.effects.push(Effect::Send(worker, Order::Task(task)));
         id
     }
 

@@ -14,10 +14,7 @@ pub struct History {
 
 impl History {
     pub fn starting_at(round: u64) -> Self {
-        Self {
-            first: round,
-            updates: VecDeque::new(),
-        }
+        Self { first: round, updates: VecDeque::new() }
     }
 
     /// The round whose update is not known yet.
@@ -31,10 +28,7 @@ impl History {
     }
 
     pub fn since(&self, round: u64) -> Vec<Update> {
-        self.updates
-            .range((round - self.first) as usize..)
-            .cloned()
-            .collect()
+        self.updates.range((round - self.first) as usize..).cloned().collect()
     }
 
     pub fn push(&mut self, update: Update) {
@@ -59,9 +53,5 @@ impl History {
 }
 
 pub fn delete(turn: &mut Turn, uploads: &[Upload]) {
-    turn.cluster.effects.extend(
-        uploads
-            .iter()
-            .map(|upload| Effect::Delete(upload.blob.key())),
-    );
+    turn.cluster.effects.extend(uploads.iter().map(|upload| Effect::Delete(upload.blob.key())));
 }

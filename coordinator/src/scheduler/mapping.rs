@@ -27,19 +27,10 @@ pub struct Mapping {
 
 impl Mapping {
     pub fn new(job: &Job, stage: MapStage, parts: u64) -> Self {
-        let is_done = |part: &u64| {
-            job.parts
-                .get(&stage)
-                .is_some_and(|done| done.contains_key(part))
-        };
+        let is_done =
+            |part: &u64| job.parts.get(&stage).is_some_and(|done| done.contains_key(part));
         let undealt = (0..parts).filter(|part| !is_done(part)).collect();
-        Self {
-            stage,
-            parts,
-            undealt,
-            leases: BTreeMap::new(),
-            between: Vec::new(),
-        }
+        Self { stage, parts, undealt, leases: BTreeMap::new(), between: Vec::new() }
     }
 }
 
@@ -52,15 +43,11 @@ impl Stage for Mapping {
             let task = turn.assign(worker, plan::work(turn.job(), self.stage, part));
             self.leases.insert(task, (worker, part));
         }
-        self.between
-            .drain(..)
-            .for_each(|worker| turn.release(worker));
+        self.between.drain(..).for_each(|worker| turn.release(worker));
     }
 
     fn is_leased(&self, worker: WorkerId, task: TaskId) -> bool {
-        self.leases
-            .get(&task)
-            .is_some_and(|&(holder, _)| holder == worker)
+        self.leases.get(&task).is_some_and(|&(holder, _)| holder == worker)
     }
 
     fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
@@ -70,11 +57,7 @@ impl Stage for Mapping {
             _ => return Err(self.misfit(turn, task)),
         };
         let (worker, part) = self.leases.remove(&task).expect("the task is leased");
-        turn.record(Change::PartDone {
-            stage: self.stage,
-            part,
-            output,
-        });
+        turn.record(Change::PartDone { stage: self.stage, part, output });
         self.between.push(worker);
         Ok(())
     }
@@ -87,9 +70,7 @@ impl Stage for Mapping {
 
     fn lose(&mut self, _: &mut Turn, worker: WorkerId) -> Vec<Piece> {
         self.between.retain(|&other| other != worker);
-        let lost = self
-            .leases
-            .extract_if(.., |_, (holder, _)| *holder == worker);
+        let lost = self.leases.extract_if(.., |_, (holder, _)| *holder == worker);
         let parts = Vec::from_iter(lost.map(|(_, (_, part))| part));
         self.undealt.extend(&parts);
         parts.into_iter().map(Piece::Part).collect()

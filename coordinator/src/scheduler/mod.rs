@@ -107,19 +107,11 @@ impl Scheduler {
     /// A standalone coordinator takes up every unfinished job. An embedded one runs only those that
     /// it is asked about, so that one command does not first finish what another left.
     pub fn new(ledger: Ledger) -> Self {
-        let term = ledger
-            .term
-            .as_ref()
-            .expect("a coordinator records its term first");
+        let term = ledger.term.as_ref().expect("a coordinator records its term first");
         let unfinished = ledger.jobs.iter().filter(|(_, job)| job.ending.is_none());
         let adopted = unfinished.filter(|_| !term.embedded);
-        let active = adopted
-            .map(|(name, job)| (job.order, Active::new(name.clone())))
-            .collect();
-        Self {
-            cluster: Cluster::new(term.number, ledger),
-            active,
-        }
+        let active = adopted.map(|(name, job)| (job.order, Active::new(name.clone()))).collect();
+        Self { cluster: Cluster::new(term.number, ledger), active }
     }
 
     pub fn step(&mut self, now: Timestamp, event: Event) -> Result<Vec<Effect>, Refusal> {
@@ -145,8 +137,7 @@ impl Scheduler {
                 }
             }
         }
-        self.active
-            .retain(|_, active| active.advance(&mut self.cluster));
+        self.active.retain(|_, active| active.advance(&mut self.cluster));
         Ok(std::mem::take(&mut self.cluster.effects))
     }
 
@@ -169,10 +160,7 @@ impl Scheduler {
     }
 
     fn job(&self, name: &Name) -> Result<&Job, Refusal> {
-        self.ledger()
-            .jobs
-            .get(name)
-            .ok_or_else(|| Refusal::UnknownJob(name.clone()))
+        self.ledger().jobs.get(name).ok_or_else(|| Refusal::UnknownJob(name.clone()))
     }
 
     fn submit(
@@ -185,11 +173,7 @@ impl Scheduler {
             Some(known) => Refusal::unless_same(&job, known, &spec)?,
             None => {
                 let options = options.over(RunOptions::default());
-                self.cluster.record(Record::Accepted {
-                    job: job.clone(),
-                    spec,
-                    options,
-                });
+                self.cluster.record(Record::Accepted { job: job.clone(), spec, options });
             }
         }
         self.resume(&job, options)
@@ -207,9 +191,7 @@ impl Scheduler {
     fn activate(&mut self, name: &Name) -> Result<(), Refusal> {
         let job = self.job(name)?;
         if job.ending.is_none() {
-            self.active
-                .entry(job.order)
-                .or_insert_with(|| Active::new(name.clone()));
+            self.active.entry(job.order).or_insert_with(|| Active::new(name.clone()));
         }
         Ok(())
     }

@@ -26,17 +26,11 @@ pub fn next(job: &Job) -> Next<'_> {
     };
     let parts = predict_parts(test.images);
     if parts_done(job, MapStage::Predict) < parts {
-        return Next::Map {
-            stage: MapStage::Predict,
-            parts,
-        };
+        return Next::Map { stage: MapStage::Predict, parts };
     }
     match outputs(job, MapStage::Score).next() {
         Some(PartOutput::Scores(scores)) => Next::Done(Some(*scores)),
-        _ => Next::Map {
-            stage: MapStage::Score,
-            parts: 1,
-        },
+        _ => Next::Map { stage: MapStage::Score, parts: 1 },
     }
 }
 
@@ -46,20 +40,14 @@ pub fn work(job: &Job, stage: MapStage, part: u64) -> Work {
     match stage {
         MapStage::Predict => {
             let images = deal(0..test.images, predict_parts(test.images)).nth(part as usize);
-            Work::Predict {
-                test,
-                images: images.expect("the part is one of the stage's"),
-            }
+            Work::Predict { test, images: images.expect("the part is one of the stage's") }
         }
         MapStage::Score => {
             let blobs = outputs(job, MapStage::Predict).filter_map(|output| match output {
                 PartOutput::Blob(blob) => Some(blob.clone()),
                 PartOutput::Scores(_) => None,
             });
-            Work::Score {
-                test,
-                predictions: blobs.collect(),
-            }
+            Work::Score { test, predictions: blobs.collect() }
         }
     }
 }
@@ -73,10 +61,7 @@ pub fn parts_done(job: &Job, stage: MapStage) -> u64 {
 }
 
 fn outputs(job: &Job, stage: MapStage) -> impl Iterator<Item = &PartOutput> {
-    job.parts
-        .get(&stage)
-        .into_iter()
-        .flat_map(|parts| parts.values())
+    job.parts.get(&stage).into_iter().flat_map(|parts| parts.values())
 }
 
 fn test(job: &Job) -> Option<Test> {

@@ -42,10 +42,7 @@ impl Refusal {
                 old.model, old.test.split, old.test.dataset
             )],
         };
-        Err(Self::Differs {
-            job: name.clone(),
-            differences,
-        })
+        Err(Self::Differs { job: name.clone(), differences })
     }
 }
 
@@ -56,18 +53,10 @@ fn changed(old: Value, new: Value) -> Vec<String> {
         Value::String(text) => format!("{text:.12}"),
         number => number.to_string(),
     };
-    let fields = old
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|&(field, was)| *was != new[field]);
+    let fields = old.as_object().into_iter().flatten().filter(|&(field, was)| *was != new[field]);
     let describe = |(field, was): (&String, _)| {
         let flag = field.replace('_', "-");
-        format!(
-            "--{flag} was {}, now {}",
-            word(field, was),
-            word(field, &new[field])
-        )
+        format!("--{flag} was {}, now {}", word(field, was), word(field, &new[field]))
     };
     fields.map(describe).collect()
 }

@@ -58,9 +58,6 @@ pub trait Stage: Send {
     /// Takes back a task whose output is not of the kind that it asked for.
     fn misfit(&mut self, turn: &mut Turn, task: TaskId) -> Setback {
         let pieces = self.failed(turn, task, FailureKind::Worker);
-        Setback {
-            pieces,
-            cause: "a worker's output did not fit its task".into(),
-        }
+        Setback { pieces, cause: "a worker's output did not fit its task".into() }
     }
 }

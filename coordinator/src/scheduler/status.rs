@@ -15,20 +15,12 @@ pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus
     let (kind, step, steps, trainer) = match &job.spec {
         JobSpec::Train(spec) => {
             let steps = spec.batches().steps();
-            let step = if job.model.is_some() {
-                steps
-            } else {
-                checkpoint_step.unwrap_or(0)
-            };
+            let step = if job.model.is_some() { steps } else { checkpoint_step.unwrap_or(0) };
             ("train", step, steps, job)
         }
         JobSpec::Evaluate(spec) => {
             let parts = plan::predict_parts(spec.test.images);
-            let done = if job.is_done() {
-                parts
-            } else {
-                plan::parts_done(job, MapStage::Predict)
-            };
+            let done = if job.is_done() { parts } else { plan::parts_done(job, MapStage::Predict) };
             ("evaluate", done, parts, &ledger.jobs[&spec.model])
         }
     };
@@ -78,18 +70,12 @@ fn training(job: &Job) -> Option<pb::TrainingSummary> {
         return None;
     };
     let mut summary = pb::TrainingSummary {
-        weights_sha256: job
-            .model
-            .as_ref()
-            .map(|model| model.weights_sha256.to_string()),
+        weights_sha256: job.model.as_ref().map(|model| model.weights_sha256.to_string()),
         precision: job.precision.map_or(0, Into::into),
         lanes: spec.batches().lanes_in(0) as u32,
         ..Default::default()
     };
-    let saved = job
-        .checkpoints
-        .last()
-        .map(|checkpoint| &checkpoint.progress);
+    let saved = job.checkpoints.last().map(|checkpoint| &checkpoint.progress);
     if let Some(progress) = job.model.as_ref().map(|model| &model.progress).or(saved) {
         summarise(progress, &mut summary);
     }
@@ -100,7 +86,5 @@ pub fn summarise(progress: &Progress, summary: &mut pb::TrainingSummary) {
     let epochs = progress.epochs.iter();
     summary.seconds = progress.seconds;
     summary.images = epochs.clone().map(|epoch| epoch.images).sum();
-    summary.epoch_losses = epochs
-        .map(|epoch| epoch.loss / epoch.images as f64)
-        .collect();
+    summary.epoch_losses = epochs.map(|epoch| epoch.loss / epoch.images as f64).collect();
 }

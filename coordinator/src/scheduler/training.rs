@@ -78,9 +78,7 @@ pub struct Training {
 }
 
 fn saved_round(job: &Job) -> u64 {
-    job.checkpoints
-        .last()
-        .map_or(0, |checkpoint| checkpoint.round)
+    job.checkpoints.last().map_or(0, |checkpoint| checkpoint.round)
 }
 
 impl Training {
@@ -89,11 +87,7 @@ impl Training {
         let mut settings = spec.settings.clone();
         settings.precision = job.precision;
         Self {
-            origin: Origin {
-                dataset: spec.dataset,
-                settings,
-                checkpoint: None,
-            },
+            origin: Origin { dataset: spec.dataset, settings, checkpoint: None },
             batches: spec.batches(),
             members: BTreeMap::new(),
             leases: BTreeMap::new(),
@@ -118,11 +112,7 @@ impl Training {
             (self.saved_at, self.timed_until) = (turn.cluster.now, turn.cluster.now);
         }
         if round == self.batches.steps() {
-            if !self
-                .leases
-                .values()
-                .any(|lease| lease.action == Action::SaveModel)
-            {
+            if !self.leases.values().any(|lease| lease.action == Action::SaveModel) {
                 let worker = self.ready_members()[0];
                 self.assign(turn, worker, Action::SaveModel);
             }
@@ -144,24 +134,13 @@ impl Training {
         if saves {
             let writer = self.ready_members()[0];
             self.assign(turn, writer, Action::SaveCheckpoint);
-            self.pending = Some(Pending {
-                round,
-                progress: self.progress.clone(),
-                blob: None,
-            });
+            self.pending = Some(Pending { round, progress: self.progress.clone(), blob: None });
             self.saved_at = turn.cluster.now;
         }
         let positions = self.members.values().map(|member| member.position);
         let reads = self.leases.values().filter_map(|lease| lease.reads_from);
-        let invited = self
-            .pending
-            .as_ref()
-            .map(|pending| pending.round)
-            .filter(|_| invites);
-        self.history.trim(
-            turn,
-            positions.chain(reads).chain(invited).min().unwrap_or(round),
-        );
+        let invited = self.pending.as_ref().map(|pending| pending.round).filter(|_| invites);
+        self.history.trim(turn, positions.chain(reads).chain(invited).min().unwrap_or(round));
 
         let alone = self.members.len() == 1 && !invites;
         let compares = !alone && (saves || round + 1 == self.batches.steps());
@@ -178,16 +157,9 @@ impl Training {
             && self.history.reaches(saved)
             && let Some(worker) = turn.take_worker()
         {
-            let checkpoint = turn
-                .job()
-                .checkpoints
-                .last()
-                .map(|newest| newest.blob.clone());
+            let checkpoint = turn.job().checkpoints.last().map(|newest| newest.blob.clone());
             let member = Member {
-                origin: Some(Origin {
-                    checkpoint,
-                    ..self.origin.clone()
-                }),
+                origin: Some(Origin { checkpoint, ..self.origin.clone() }),
                 loaded: saved,
                 position: saved,
                 catch_ups_left: BACKGROUND_CATCH_UPS,
@@ -200,16 +172,12 @@ impl Training {
     /// The members to deal to, least busy first. With none ready, waiting gains nothing.
     fn ready_members(&mut self) -> Vec<WorkerId> {
         if !self.members.values().any(|member| member.ready) {
-            self.members
-                .values_mut()
-                .for_each(|member| member.ready = true);
+            self.members.values_mut().for_each(|member| member.ready = true);
         }
         let ready = self.members.iter().filter(|(_, member)| member.ready);
         let mut ready = Vec::from_iter(ready.map(|(&worker, _)| worker));
-        let computing = self
-            .leases
-            .values()
-            .filter(|lease| matches!(lease.action, Action::Compute(_)));
+        let computing =
+            self.leases.values().filter(|lease| matches!(lease.action, Action::Compute(_)));
         let busy = Vec::from_iter(computing.map(|lease| lease.worker));
         ready.sort_by_key(|worker| busy.iter().filter(|&other| other == worker).count());
         ready
@@ -223,35 +191,22 @@ impl Training {
             let shares = (workers.len() as u64).min(lanes.end - lanes.start);
             self.progress.workers = self.progress.workers.max(shares as u32);
             for (worker, lanes) in workers.into_iter().zip(deal(lanes, shares)) {
-                self.assign(
-                    turn,
-                    worker,
-                    Action::Compute(Compute {
-                        lanes,
-                        alone,
-                        digest,
-                    }),
-                );
+                self.assign(turn, worker, Action::Compute(Compute { lanes, alone, digest }));
             }
         }
     }
 
     fn catch_up_newcomers(&mut self, turn: &mut Turn) {
         let is_idle = |worker| !self.leases.values().any(|lease| lease.worker == worker);
-        let behind = self
-            .members
-            .iter()
-            .filter(|&(&worker, member)| !member.ready && is_idle(worker));
+        let behind =
+            self.members.iter().filter(|&(&worker, member)| !member.ready && is_idle(worker));
         for worker in Vec::from_iter(behind.map(|(&worker, _)| worker)) {
             self.assign(turn, worker, Action::CatchUp);
         }
     }
 
     fn assign(&mut self, turn: &mut Turn, worker: WorkerId, action: Action) {
-        let member = self
-            .members
-            .get_mut(&worker)
-            .expect("only members get tasks");
+        let member = self.members.get_mut(&worker).expect("only members get tasks");
         let (position, round) = (member.position, self.history.round());
         let applies_own = matches!(action, Action::Compute(Compute { alone: true, .. }));
         member.position = round + u64::from(applies_own);
@@ -263,14 +218,7 @@ impl Training {
         };
         let reads_from = (position < round).then_some(position);
         let task = turn.assign(worker, Work::Train(work));
-        self.leases.insert(
-            task,
-            Lease {
-                worker,
-                reads_from,
-                action,
-            },
-        );
+        self.leases.insert(task, Lease { worker, reads_from, action });
     }
 
     fn collect(
@@ -279,10 +227,7 @@ impl Training {
         lanes: Range<u64>,
         computed: Computed,
     ) -> Result<(), Setback> {
-        let round = self
-            .round
-            .as_mut()
-            .expect("lanes are leased only in an open round");
+        let round = self.round.as_mut().expect("lanes are leased only in an open round");
         round.collect(lanes, computed);
         if !round.is_unanimous() {
             // The odd one's gradients have gone into every replica since they were last compared.
@@ -290,9 +235,7 @@ impl Training {
                 self.evict(turn, worker);
             }
             return Err(Setback {
-                pieces: vec![Piece::Agreement {
-                    round: saved_round(turn.job()),
-                }],
+                pieces: vec![Piece::Agreement { round: saved_round(turn.job()) }],
                 cause: "the workers' weights came to differ; look for faulty memory".into(),
             });
         }
@@ -320,17 +263,8 @@ impl Training {
     fn publish_checkpoint(&mut self, turn: &mut Turn) {
         let proven =
             |pending: &mut Pending| pending.blob.is_some() && pending.round < self.history.round();
-        if let Some(Pending {
-            round,
-            progress,
-            blob: Some(blob),
-        }) = self.pending.take_if(proven)
-        {
-            turn.record(Change::Checkpointed(Checkpoint {
-                round,
-                blob,
-                progress,
-            }));
+        if let Some(Pending { round, progress, blob: Some(blob) }) = self.pending.take_if(proven) {
+            turn.record(Change::Checkpointed(Checkpoint { round, blob, progress }));
         }
     }
 
@@ -348,11 +282,7 @@ impl Training {
         if let Some(unproven) = self.pending.take().and_then(|pending| pending.blob) {
             turn.cluster.effects.push(Effect::Delete(unproven.key()));
         }
-        let saved = turn
-            .job()
-            .checkpoints
-            .last()
-            .map(|saved| saved.progress.epochs.clone());
+        let saved = turn.job().checkpoints.last().map(|saved| saved.progress.epochs.clone());
         self.progress.epochs = saved.unwrap_or_default();
     }
 }
@@ -367,9 +297,7 @@ impl Stage for Training {
     }
 
     fn is_leased(&self, worker: WorkerId, task: TaskId) -> bool {
-        self.leases
-            .get(&task)
-            .is_some_and(|lease| lease.worker == worker)
+        self.leases.get(&task).is_some_and(|lease| lease.worker == worker)
     }
 
     fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
@@ -377,42 +305,24 @@ impl Stage for Training {
         let worker = lease.worker;
         match (lease.action.clone(), output) {
             (Action::CatchUp, Output::CaughtUp) => {
-                let member = self
-                    .members
-                    .get_mut(&worker)
-                    .expect("only members hold leases");
+                let member = self.members.get_mut(&worker).expect("only members hold leases");
                 member.catch_ups_left -= 1;
                 member.ready |=
                     member.catch_ups_left == 0 || member.position == self.history.round();
             }
             (Action::Compute(Compute { lanes, .. }), Output::Computed(computed))
-                if self
-                    .round
-                    .as_ref()
-                    .is_some_and(|round| round.fits(&lanes, &computed)) =>
+                if self.round.as_ref().is_some_and(|round| round.fits(&lanes, &computed)) =>
             {
                 self.leases.remove(&task);
                 self.collect(turn, lanes, computed)?;
             }
             (Action::SaveCheckpoint, Output::Written(blob)) => {
-                self.pending
-                    .as_mut()
-                    .expect("a checkpoint's task has one pending")
-                    .blob = Some(blob);
+                self.pending.as_mut().expect("a checkpoint's task has one pending").blob =
+                    Some(blob);
             }
-            (
-                Action::SaveModel,
-                Output::Model {
-                    card,
-                    weights_sha256,
-                },
-            ) => {
+            (Action::SaveModel, Output::Model { card, weights_sha256 }) => {
                 let progress = self.progress.clone();
-                turn.record(Change::Trained(TrainedModel {
-                    card,
-                    weights_sha256,
-                    progress,
-                }));
+                turn.record(Change::Trained(TrainedModel { card, weights_sha256, progress }));
                 self.pending = None;
             }
             _ => return Err(self.misfit(turn, task)),
@@ -423,11 +333,7 @@ impl Stage for Training {
     }
 
     fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece> {
-        let Lease {
-            worker,
-            reads_from,
-            ref action,
-        } = self.leases[&task];
+        let Lease { worker, reads_from, ref action } = self.leases[&task];
         // Only the upload can have failed, and this may be the only replica.
         let only_saves =
             matches!(action, Action::SaveCheckpoint | Action::SaveModel) && reads_from.is_none();
@@ -438,11 +344,7 @@ impl Stage for Training {
         }
         let round = self.members[&worker].loaded;
         if kind == FailureKind::Checkpoint
-            && turn
-                .job()
-                .checkpoints
-                .iter()
-                .any(|kept| kept.round == round)
+            && turn.job().checkpoints.iter().any(|kept| kept.round == round)
         {
             turn.record(Change::CheckpointRejected { round });
         }
@@ -452,26 +354,16 @@ impl Stage for Training {
     fn lose(&mut self, turn: &mut Turn, worker: WorkerId) -> Vec<Piece> {
         self.members.remove(&worker);
         let (round, mut pieces) = (self.history.round(), Vec::new());
-        for (_, lease) in self
-            .leases
-            .extract_if(.., |_, lease| lease.worker == worker)
-        {
+        for (_, lease) in self.leases.extract_if(.., |_, lease| lease.worker == worker) {
             match lease.action {
                 Action::CatchUp => {}
                 Action::Compute(Compute { lanes, .. }) => {
                     pieces.extend(lanes.clone().map(|lane| Piece::Lane { round, lane }));
-                    self.round
-                        .as_mut()
-                        .expect("leased lanes have a round")
-                        .undealt
-                        .push(lanes);
+                    self.round.as_mut().expect("leased lanes have a round").undealt.push(lanes);
                 }
                 Action::SaveCheckpoint => {
-                    pieces.extend(
-                        self.pending
-                            .take()
-                            .map(|lost| Piece::Save { round: lost.round }),
-                    );
+                    pieces
+                        .extend(self.pending.take().map(|lost| Piece::Save { round: lost.round }));
                 }
                 Action::SaveModel => pieces.push(Piece::Save { round }),
             }

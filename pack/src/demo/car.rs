@@ -29,14 +29,8 @@ pub struct Part {
 }
 
 impl Model {
-    pub const ALL: [Self; 6] = [
-        Self::Convertible,
-        Self::Estate,
-        Self::Pickup,
-        Self::Racer,
-        Self::Saloon,
-        Self::Taxi,
-    ];
+    pub const ALL: [Self; 6] =
+        [Self::Convertible, Self::Estate, Self::Pickup, Self::Racer, Self::Saloon, Self::Taxi];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -51,20 +45,12 @@ impl Model {
 
     /// From back to front.
     pub fn parts(self, paintwork: Color) -> Vec<Part> {
-        let painted = |shape| Part {
-            shape,
-            colour: paintwork,
-        };
-        let part = |[r, g, b]: [u8; 3], shape| Part {
-            shape,
-            colour: Color::from_rgba8(r, g, b, 255),
-        };
+        let painted = |shape| Part { shape, colour: paintwork };
+        let part =
+            |[r, g, b]: [u8; 3], shape| Part { shape, colour: Color::from_rgba8(r, g, b, 255) };
         let cabin = |foot, roof| painted(polygon(&[(foot, 24), (roof, 6), (64, 6), (78, 24)]));
         let window = |foot, top, front| {
-            part(
-                GLASS,
-                polygon(&[(foot, 22), (top, 9), (front, 9), (front, 22)]),
-            )
+            part(GLASS, polygon(&[(foot, 22), (top, 9), (front, 9), (front, 22)]))
         };
         let front_window = part(GLASS, polygon(&[(50, 22), (50, 9), (62, 9), (72, 22)]));
         let mut parts = match self {
@@ -73,17 +59,8 @@ impl Model {
                 part(LEATHER, block(24, 15, 32, 25)),
                 part(LEATHER, block(43, 13, 51, 25)),
             ],
-            Self::Estate => vec![
-                cabin(1, 4),
-                window(6, 8, 24),
-                window(28, 28, 46),
-                front_window,
-            ],
-            Self::Pickup => vec![
-                cabin(45, 46),
-                front_window,
-                part(DARK, block(1, 21, 45, 25)),
-            ],
+            Self::Estate => vec![cabin(1, 4), window(6, 8, 24), window(28, 28, 46), front_window],
+            Self::Pickup => vec![cabin(45, 46), front_window, part(DARK, block(1, 21, 45, 25))],
             Self::Racer => vec![
                 part(DARK, block(4, 14, 7, 25)),
                 part(DARK, block(0, 11, 15, 14)),
@@ -92,13 +69,7 @@ impl Model {
             ],
             Self::Saloon | Self::Taxi => vec![cabin(17, 30), window(23, 32, 46), front_window],
         };
-        parts.push(painted(polygon(&[
-            (0, 24),
-            (80, 24),
-            (98, 28),
-            (100, 42),
-            (0, 42),
-        ])));
+        parts.push(painted(polygon(&[(0, 24), (80, 24), (98, 28), (100, 42), (0, 42)])));
         match self {
             Self::Racer => parts.push(part(WHITE, disc(50, 33, 6))),
             Self::Taxi => {
@@ -109,10 +80,7 @@ impl Model {
         }
         parts.push(part(WHITE, block(93, 30, 98, 34)));
         for axle in [21, 79] {
-            parts.extend([
-                part(DARK, disc(axle, 42, 9)),
-                part(WHITE, disc(axle, 42, 4)),
-            ]);
+            parts.extend([part(DARK, disc(axle, 42, 9)), part(WHITE, disc(axle, 42, 4))]);
         }
         parts
     }
@@ -120,11 +88,7 @@ impl Model {
 
 pub fn draw(canvas: &mut Pixmap, parts: &[Part], pose: Transform) {
     let ink = paint(Color::from_rgba8(DARK[0], DARK[1], DARK[2], 255));
-    let outline = Stroke {
-        width: OUTLINE_WIDTH,
-        line_join: LineJoin::Round,
-        ..Stroke::default()
-    };
+    let outline = Stroke { width: OUTLINE_WIDTH, line_join: LineJoin::Round, ..Stroke::default() };
     for Part { shape, colour } in parts {
         canvas.fill_path(shape, &paint(*colour), FillRule::Winding, pose, None);
         canvas.stroke_path(shape, &ink, &outline, pose, None);
@@ -135,21 +99,15 @@ pub fn draw(canvas: &mut Pixmap, parts: &[Part], pose: Transform) {
 pub fn bounds(parts: &[Part], pose: Transform) -> Rect {
     let mut whole = PathBuilder::new();
     parts.iter().for_each(|part| whole.push_path(&part.shape));
-    let posed = whole
-        .finish()
-        .and_then(|whole| whole.transform(pose)?.compute_tight_bounds());
+    let posed = whole.finish().and_then(|whole| whole.transform(pose)?.compute_tight_bounds());
     let edge = OUTLINE_WIDTH / 2.0;
-    posed
-        .and_then(|bounds| bounds.outset(edge, edge))
-        .expect("a car has an area")
+    posed.and_then(|bounds| bounds.outset(edge, edge)).expect("a car has an area")
 }
 
 fn polygon(corners: &[(i8, i8)]) -> Path {
     let mut path = PathBuilder::new();
     path.move_to(corners[0].0.into(), corners[0].1.into());
-    corners[1..]
-        .iter()
-        .for_each(|&(x, y)| path.line_to(x.into(), y.into()));
+    corners[1..].iter().for_each(|&(x, y)| path.line_to(x.into(), y.into()));
     path.close();
     path.finish().expect("a polygon has corners")
 }

@@ -25,32 +25,20 @@ pub fn draw_demo(folder: &Path) -> Result<(), Error> {
     let images = folder.join("images");
     fs::create_dir_all(&images).map_err(Error::file("create", &images))?;
     let draw = |number: usize| {
-        let (image, model) = (
-            format!("images/{number:04}.jpg"),
-            Model::ALL[number % Model::ALL.len()],
-        );
+        let (image, model) =
+            (format!("images/{number:04}.jpg"), Model::ALL[number % Model::ALL.len()]);
         let (picture, object) = scene(model, &mut ChaCha8Rng::seed_from_u64(number as u64))?;
         let path = folder.join(&image);
         fs::write(&path, picture.to_jpeg(QUALITY)?).map_err(Error::file("write", &path))?;
         Ok((image, model, object))
     };
-    let drawn = (0..TRAIN + TEST)
-        .into_par_iter()
-        .map(draw)
-        .collect::<Result<Vec<_>, Error>>()?;
-    let rows = drawn
-        .iter()
-        .enumerate()
-        .map(|(number, (image, model, object))| export::Row {
-            image,
-            class: Some(model.name()),
-            split: if number < TRAIN {
-                Split::Train
-            } else {
-                Split::Test
-            },
-            object: Some(*object),
-        });
+    let drawn = (0..TRAIN + TEST).into_par_iter().map(draw).collect::<Result<Vec<_>, Error>>()?;
+    let rows = drawn.iter().enumerate().map(|(number, (image, model, object))| export::Row {
+        image,
+        class: Some(model.name()),
+        split: if number < TRAIN { Split::Train } else { Split::Test },
+        object: Some(*object),
+    });
     export::write(rows, &folder.join("annotations.csv"))
 }
 
@@ -75,25 +63,12 @@ fn scene(model: Model, rng: &mut ChaCha8Rng) -> Result<(Picture, PixelBox), Erro
     let bounds = car::bounds(&parts, pose);
     let left = rng.random_range(0.0..width - bounds.width());
     let top = rng.random_range(0.0..height - bounds.height());
-    car::draw(
-        &mut canvas,
-        &parts,
-        pose.post_translate(left - bounds.left(), top - bounds.top()),
-    );
-    let (right, bottom) = (
-        (left + bounds.width()).ceil(),
-        (top + bounds.height()).ceil(),
-    );
+    car::draw(&mut canvas, &parts, pose.post_translate(left - bounds.left(), top - bounds.top()));
+    let (right, bottom) = ((left + bounds.width()).ceil(), (top + bounds.height()).ceil());
     let object = PixelBox::new(left as u32, top as u32, right as u32, bottom as u32);
 
-    let pixels = canvas
-        .pixels()
-        .iter()
-        .flat_map(|p| [p.red(), p.green(), p.blue()]);
-    Ok((
-        Picture::from_rgb(SIZE, pixels.collect())?,
-        object.expect("a car has an area"),
-    ))
+    let pixels = canvas.pixels().iter().flat_map(|p| [p.red(), p.green(), p.blue()]);
+    Ok((Picture::from_rgb(SIZE, pixels.collect())?, object.expect("a car has an area")))
 }
 
 fn muted(rng: &mut ChaCha8Rng) -> Color {
@@ -122,19 +97,13 @@ mod tests {
             let (picture, object) = draw();
             assert!(draw() == (picture.clone(), object));
             // Only the car's outline and tyres are this dark.
-            let dark = (0..)
-                .zip(picture.pixels().chunks(3))
-                .filter(|(_, pixel)| pixel[1] < 100);
-            let (xs, ys): (Vec<u32>, Vec<u32>) = dark
-                .map(|(at, _)| (at % SIZE.width, at / SIZE.width))
-                .unzip();
+            let dark = (0..).zip(picture.pixels().chunks(3)).filter(|(_, pixel)| pixel[1] < 100);
+            let (xs, ys): (Vec<u32>, Vec<u32>) =
+                dark.map(|(at, _)| (at % SIZE.width, at / SIZE.width)).unzip();
             let [left, top] = [&xs, &ys].map(|values| *values.iter().min().unwrap());
             let [right, bottom] = [&xs, &ys].map(|values| values.iter().max().unwrap() + 1);
             let seen = PixelBox::new(left, top, right, bottom).unwrap();
-            assert!(
-                seen.iou(object) > 0.8,
-                "seed {seed}: {seen:?} against {object:?}"
-            );
+            assert!(seen.iou(object) > 0.8, "seed {seed}: {seen:?} against {object:?}");
         }
     }
 }

@@ -19,21 +19,13 @@ const BOXES: &str = "bounding_boxes.txt";
 
 pub fn read(source: &Source) -> Result<Option<Listing>, Error> {
     // The archive unpacks into a folder of its own.
-    let mut folders = source
-        .files
-        .iter()
-        .filter_map(|file| file.strip_suffix(LABELS));
+    let mut folders = source.files.iter().filter_map(|file| file.strip_suffix(LABELS));
     let is_cub = |at: &&str| at.matches('/').count() < 2 && source.has(&format!("{at}{IMAGES}"));
     let Some(folder) = folders.find(is_cub) else {
         return Ok(None);
     };
     let table = |name| Table::read(source, &format!("{folder}{name}"));
-    let optional = |name| {
-        source
-            .has(&format!("{folder}{name}"))
-            .then(|| table(name))
-            .transpose()
-    };
+    let optional = |name| source.has(&format!("{folder}{name}")).then(|| table(name)).transpose();
     let (images, labels, classes) = (table(IMAGES)?, table(LABELS)?, table(CLASSES)?);
     let (splits, boxes) = (optional(SPLITS)?, optional(BOXES)?);
 
@@ -41,19 +33,12 @@ pub fn read(source: &Source) -> Result<Option<Listing>, Error> {
     let mut seen = BTreeMap::new();
     for (id, image) in &images.lines {
         if let Some(other) = seen.insert(&image.value, image.place.line) {
-            return Err(image
-                .place
-                .error(format!("{} is also on line {other}", image.value)));
+            return Err(image.place.error(format!("{} is also on line {other}", image.value)));
         }
         let label = labels.get(id, &image.place)?;
         let class = classes.get(&label.value, &label.place)?;
-        let split = splits
-            .as_ref()
-            .map(|splits| split(splits.get(id, &image.place)?));
-        let object = boxes
-            .as_ref()
-            .and_then(|boxes| boxes.lines.get(id))
-            .map(object);
+        let split = splits.as_ref().map(|splits| split(splits.get(id, &image.place)?));
+        let object = boxes.as_ref().and_then(|boxes| boxes.lines.get(id)).map(object);
         entries.push(Entry {
             image: format!("{folder}images/{}", image.value.replace('\\', "/")),
             class: class_name(&class.value),
@@ -68,27 +53,17 @@ fn split(line: &Line) -> Result<Split, Error> {
     match line.value.as_str() {
         "1" => Ok(Split::Train),
         "0" => Ok(Split::Test),
-        other => Err(line
-            .place
-            .error(format!("expected 1 (train) or 0 (test), not {other:?}"))),
+        other => Err(line.place.error(format!("expected 1 (train) or 0 (test), not {other:?}"))),
     }
 }
 
 fn object(Line { value, place }: &Line) -> Result<GivenBox, Error> {
     let number = |word: &str| word.parse::<f64>().ok().filter(|number| number.is_finite());
-    match value
-        .split_whitespace()
-        .map(number)
-        .collect::<Option<Vec<_>>>()
-        .as_deref()
-    {
-        Some(&[x, y, width, height]) => Ok(GivenBox {
-            corners: [x, y, x + width, y + height],
-            place: place.clone(),
-        }),
-        _ => Err(place.error(format!(
-            "expected the numbers x y width height, not {value:?}"
-        ))),
+    match value.split_whitespace().map(number).collect::<Option<Vec<_>>>().as_deref() {
+        Some(&[x, y, width, height]) => {
+            Ok(GivenBox { corners: [x, y, x + width, y + height], place: place.clone() })
+        }
+        _ => Err(place.error(format!("expected the numbers x y width height, not {value:?}"))),
     }
 }
 
@@ -105,38 +80,21 @@ struct Line {
 impl Table {
     fn read(source: &Source, file: &str) -> Result<Self, Error> {
         let text = read_text(&source.root.join(file), file)?;
-        let mut table = Self {
-            file: file.into(),
-            lines: BTreeMap::new(),
-        };
-        for (line, text) in (1..)
-            .zip(text.lines().map(str::trim))
-            .filter(|(_, t)| !t.is_empty())
-        {
-            let place = Place {
-                file: table.file.clone(),
-                line,
-            };
+        let mut table = Self { file: file.into(), lines: BTreeMap::new() };
+        for (line, text) in (1..).zip(text.lines().map(str::trim)).filter(|(_, t)| !t.is_empty()) {
+            let place = Place { file: table.file.clone(), line };
             let Some((id, value)) = text.split_once(char::is_whitespace) else {
                 return Err(place.error(format!("expected an id and a value, not {text:?}")));
             };
             if let Some(first) = table.lines.get(id) {
                 return Err(place.error(format!("id {id} is also on line {}", first.place.line)));
             }
-            table.lines.insert(
-                id.into(),
-                Line {
-                    value: value.trim().into(),
-                    place,
-                },
-            );
+            table.lines.insert(id.into(), Line { value: value.trim().into(), place });
         }
         Ok(table)
     }
 
     fn get(&self, id: &str, asked_at: &Place) -> Result<&Line, Error> {
-        self.lines
-            .get(id)
-            .ok_or_else(|| asked_at.error(format!("{} has no id {id}", self.file)))
+        self.lines.get(id).ok_or_else(|| asked_at.error(format!("{} has no id {id}", self.file)))
     }
 }

@@ -14,16 +14,10 @@ use crate::{
 };
 
 pub fn read(source: &Source) -> Listing {
-    let (pictures, others): (Vec<_>, Vec<_>) = source
-        .files
-        .iter()
-        .map(String::as_str)
-        .partition(|file| source.is_picture(file));
+    let (pictures, others): (Vec<_>, Vec<_>) =
+        source.files.iter().map(String::as_str).partition(|file| source.is_picture(file));
     let mut listing = list(&pictures);
-    listing
-        .report
-        .skipped
-        .extend_from_slice(&source.unreachable);
+    listing.report.skipped.extend_from_slice(&source.unreachable);
     let what = "ignored as neither pictures nor annotations that fieldmark knows";
     listing.report.notes.extend(note_on(what, others));
     listing
@@ -37,41 +31,25 @@ pub fn splits(pictures: &[&str]) -> Option<impl Fn(&str) -> Option<Split> + use<
 
 fn list(pictures: &[&str]) -> Listing {
     let levels = Levels::of(pictures);
-    let mut report = Report {
-        layout: "class folders".into(),
-        ..Report::default()
-    };
+    let mut report = Report { layout: "class folders".into(), ..Report::default() };
     let mut entries = Vec::with_capacity(pictures.len());
     for &picture in pictures {
         let split = levels.split.and_then(|level| folder(picture, level));
         match split.map_or(Ok(Split::Train), str::parse) {
             Ok(split) => {
                 let class = folder(picture, levels.class).and_then(class_name);
-                entries.push(Entry {
-                    image: picture.into(),
-                    class,
-                    split,
-                    object: None,
-                });
+                entries.push(Entry { image: picture.into(), class, split, object: None });
             }
             Err(cause) => {
                 let reason = format!("its folder is beside the split folders, but {cause}");
-                report.skipped.push(Skipped {
-                    file: picture.into(),
-                    reason,
-                });
+                report.skipped.push(Skipped { file: picture.into(), reason });
             }
         }
     }
     let below = levels.class.max(levels.split.unwrap_or(0)) + 1;
-    let nested = entries
-        .iter()
-        .filter(|entry| folder(&entry.image, below).is_some());
+    let nested = entries.iter().filter(|entry| folder(&entry.image, below).is_some());
     let nested = nested.map(|e| format!("{} as {}", e.image, e.class.as_deref().unwrap_or("")));
-    report.notes.extend(note_on(
-        "labelled by a folder further up than their own",
-        nested,
-    ));
+    report.notes.extend(note_on("labelled by a folder further up than their own", nested));
     Listing { entries, report }
 }
 
@@ -84,10 +62,7 @@ struct Levels {
 impl Levels {
     fn of(pictures: &[&str]) -> Self {
         let names = |level| -> BTreeSet<_> {
-            pictures
-                .iter()
-                .filter_map(|picture| folder(picture, level))
-                .collect()
+            pictures.iter().filter_map(|picture| folder(picture, level)).collect()
         };
         let all_splits = |names: &BTreeSet<&str>| {
             !names.is_empty() && names.iter().all(|name| name.parse::<Split>().is_ok())
@@ -103,10 +78,7 @@ impl Levels {
                 split = Some(level);
             } else if !wrapper {
                 let split = split.or(all_splits(&below).then_some(level + 1));
-                return Self {
-                    split,
-                    class: level,
-                };
+                return Self { split, class: level };
             }
             level += 1;
         }
@@ -125,10 +97,7 @@ mod tests {
     fn assert_read(pictures: &str, expected: &str) {
         let entries = list(&pictures.split(' ').collect::<Vec<_>>()).entries;
         let show = |e: &Entry| format!("{}:{}", e.split, e.class.as_deref().unwrap_or(""));
-        assert_eq!(
-            entries.iter().map(show).collect::<Vec<_>>().join(" "),
-            expected
-        );
+        assert_eq!(entries.iter().map(show).collect::<Vec<_>>().join(" "), expected);
     }
 
     #[test]
@@ -140,10 +109,7 @@ mod tests {
 
     #[test]
     fn wrapper_folders_are_not_classes() {
-        assert_read(
-            "set/images/a/1 set/images/b/1 cover",
-            "train:a train:b train:",
-        );
+        assert_read("set/images/a/1 set/images/b/1 cover", "train:a train:b train:");
         assert_read("set/train/train/a/1 set/test/test/b/1", "train:a test:b");
         assert_read("only/1", "train:only");
     }

@@ -37,22 +37,10 @@ impl Listing {
         mut notes: Vec<String>,
     ) -> Self {
         let listed: HashSet<_> = entries.iter().map(|entry| &entry.image).collect();
-        let unlisted = source
-            .files
-            .iter()
-            .filter(|f| has_picture_extension(f) && !listed.contains(f));
-        notes.extend(note_on(
-            "left out because the annotations do not list them",
-            unlisted,
-        ));
-        Self {
-            entries,
-            report: Report {
-                layout: layout.into(),
-                skipped: Vec::new(),
-                notes,
-            },
-        }
+        let unlisted =
+            source.files.iter().filter(|f| has_picture_extension(f) && !listed.contains(f));
+        notes.extend(note_on("left out because the annotations do not list them", unlisted));
+        Self { entries, report: Report { layout: layout.into(), skipped: Vec::new(), notes } }
     }
 }
 

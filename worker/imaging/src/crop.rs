@@ -35,10 +35,7 @@ impl CropSpec {
     }
 
     fn check(self) -> Result<(), Error> {
-        (1..=MAX_CROP_SIDE)
-            .contains(&self.side)
-            .then_some(())
-            .ok_or(Error::CropSide(self.side))
+        (1..=MAX_CROP_SIDE).contains(&self.side).then_some(()).ok_or(Error::CropSide(self.side))
     }
 }
 
@@ -65,10 +62,7 @@ impl Cropper {
     ) -> Result<(), Error> {
         spec.check()?;
         if out.len() != spec.bytes() {
-            return Err(Error::BufferSize {
-                size: spec.size(),
-                bytes: out.len(),
-            });
+            return Err(Error::BufferSize { size: spec.size(), bytes: out.len() });
         }
         let jpeg = Jpeg::open(jpeg)?;
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
@@ -104,10 +98,7 @@ impl Cropper {
         spec.check()?;
         let jpeg = Jpeg::open(jpeg)?;
         let windows = match spec.sampling {
-            Sampling::Zoom => vec![zoom::test_window(
-                jpeg.size(),
-                or_whole(object, jpeg.size()),
-            )],
+            Sampling::Zoom => vec![zoom::test_window(jpeg.size(), or_whole(object, jpeg.size()))],
             Sampling::Uniform | Sampling::Ocs => {
                 Grid::new(spec, jpeg.size(), object).test_windows()
             }
@@ -137,13 +128,7 @@ impl Cropper {
     fn cut(&mut self, decoded: &Decoded, window: Window, spec: CropSpec, out: &mut [u8]) {
         let source = (&self.pixels[..decoded.size.rgb_bytes()], decoded.size);
         let window = window.scaled(decoded.scale, decoded.scale);
-        resample(
-            &mut self.resizer,
-            FilterType::Bilinear,
-            source,
-            window,
-            (out, spec.size()),
-        );
+        resample(&mut self.resizer, FilterType::Bilinear, source, window, (out, spec.size()));
     }
 }
 
@@ -163,12 +148,7 @@ impl Grid {
             .filter(|_| spec.sampling == Sampling::Ocs)
             .and_then(|object| object.clipped(picture))
             .and_then(|b| ObjectCentric::new(resized, spec.side, b.scaled(picture, resized), 0));
-        Self {
-            picture,
-            resized,
-            side: spec.side,
-            around_object,
-        }
+        Self { picture, resized, side: spec.side, around_object }
     }
 
     fn draw(&self, rng: &mut ChaCha8Rng) -> (u32, u32) {
@@ -182,25 +162,14 @@ impl Grid {
     }
 
     fn test_windows(&self) -> Vec<Window> {
-        let around_object = self
-            .around_object
-            .iter()
-            .flat_map(ObjectCentric::test_corners);
-        let corners = picture_corners(self.resized, self.side)
-            .into_iter()
-            .chain(around_object);
+        let around_object = self.around_object.iter().flat_map(ObjectCentric::test_corners);
+        let corners = picture_corners(self.resized, self.side).into_iter().chain(around_object);
         corners.map(|corner| self.window(corner)).collect()
     }
 
     fn window(&self, (x, y): (u32, u32)) -> Window {
         let side = f64::from(self.side);
-        Window {
-            left: x.into(),
-            top: y.into(),
-            width: side,
-            height: side,
-        }
-        .scaled(
+        Window { left: x.into(), top: y.into(), width: side, height: side }.scaled(
             f64::from(self.picture.width) / f64::from(self.resized.width),
             f64::from(self.picture.height) / f64::from(self.resized.height),
         )
@@ -209,16 +178,11 @@ impl Grid {
 
 fn or_whole(object: Option<PixelBox>, picture: Size) -> PixelBox {
     let whole = PixelBox::whole(picture).expect("an opened JPEG has pixels");
-    object
-        .and_then(|object| object.intersection(whole))
-        .unwrap_or(whole)
+    object.and_then(|object| object.intersection(whole)).unwrap_or(whole)
 }
 
 fn mirror(crop: &mut [u8], side: u32) {
-    crop.as_chunks_mut::<3>()
-        .0
-        .chunks_exact_mut(side as usize)
-        .for_each(<[_]>::reverse);
+    crop.as_chunks_mut::<3>().0.chunks_exact_mut(side as usize).for_each(<[_]>::reverse);
 }
 
 #[cfg(test)]

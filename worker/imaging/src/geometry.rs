@@ -63,12 +63,7 @@ pub struct InvalidBox([u32; 4]);
 impl PixelBox {
     pub fn new(left: u32, top: u32, right: u32, bottom: u32) -> Result<Self, InvalidBox> {
         if left < right && top < bottom {
-            Ok(Self {
-                left,
-                top,
-                right,
-                bottom,
-            })
+            Ok(Self { left, top, right, bottom })
         } else {
             Err(InvalidBox([left, top, right, bottom]))
         }
@@ -109,13 +104,7 @@ impl PixelBox {
 
     pub fn intersection(self, other: Self) -> Option<Self> {
         let (left, top) = (self.left.max(other.left), self.top.max(other.top));
-        Self::new(
-            left,
-            top,
-            self.right.min(other.right),
-            self.bottom.min(other.bottom),
-        )
-        .ok()
+        Self::new(left, top, self.right.min(other.right), self.bottom.min(other.bottom)).ok()
     }
 
     /// Intersection over union, from 0 to 1.
@@ -138,10 +127,7 @@ impl PixelBox {
         let axis = |start: u32, end: u32, from: u32, to: u32| {
             let (from, to) = (u64::from(from), u64::from(to));
             let end = (u64::from(end) * to).div_ceil(from).min(u32::MAX.into());
-            (
-                (u64::from(start) * to / from).min(end.saturating_sub(1)) as u32,
-                end as u32,
-            )
+            ((u64::from(start) * to / from).min(end.saturating_sub(1)) as u32, end as u32)
         };
         let (left, right) = axis(self.left, self.right, from.width, to.width);
         let (top, bottom) = axis(self.top, self.bottom, from.height, to.height);
@@ -185,23 +171,14 @@ mod tests {
     #[test]
     fn scaling_rounds_outwards() {
         let (large, small) = (Size::new(100, 100), Size::new(10, 20));
-        assert_eq!(
-            boxed([19, 10, 21, 15]).scaled(large, small),
-            boxed([1, 2, 3, 3])
-        );
-        assert_eq!(
-            boxed([99, 99, 100, 100]).scaled(large, small),
-            boxed([9, 19, 10, 20])
-        );
+        assert_eq!(boxed([19, 10, 21, 15]).scaled(large, small), boxed([1, 2, 3, 3]));
+        assert_eq!(boxed([99, 99, 100, 100]).scaled(large, small), boxed([9, 19, 10, 20]));
     }
 
     #[test]
     fn clipping_keeps_what_is_inside() {
         let size = Size::new(10, 10);
-        assert_eq!(
-            boxed([5, 5, 12, 9]).clipped(size),
-            Some(boxed([5, 5, 10, 9]))
-        );
+        assert_eq!(boxed([5, 5, 12, 9]).clipped(size), Some(boxed([5, 5, 10, 9])));
         assert_eq!(boxed([10, 5, 12, 9]).clipped(size), None);
     }
 }

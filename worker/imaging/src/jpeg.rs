@@ -35,11 +35,7 @@ impl<'a> Jpeg<'a> {
         decoder.decode_headers()?;
         decoder.set_options(options.set_strict_mode(true));
         let (width, height) = decoder.dimensions().ok_or(Error::NoPixels)?;
-        Ok(Self {
-            bytes,
-            decoder,
-            size: check_size(Size::new(width as u32, height as u32))?,
-        })
+        Ok(Self { bytes, decoder, size: check_size(Size::new(width as u32, height as u32))? })
     }
 
     pub fn size(&self) -> Size {
@@ -47,10 +43,7 @@ impl<'a> Jpeg<'a> {
     }
 
     pub fn orientation(&self) -> Orientation {
-        let stated = self
-            .decoder
-            .exif()
-            .and_then(|exif| Orientation::from_exif_chunk(exif));
+        let stated = self.decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
         stated.unwrap_or(Orientation::NoTransforms)
     }
 
@@ -79,8 +72,7 @@ impl<'a> Jpeg<'a> {
             return Err(DecodeErrors::FormatStatic("its last scans are missing").into());
         }
         if let Some((reduction, decoded)) = self.reduction(least_scale) {
-            self.decoder
-                .decode_scaled_into(reduction, room(buffer, decoded.size))?;
+            self.decoder.decode_scaled_into(reduction, room(buffer, decoded.size))?;
             return Ok(decoded);
         }
         let size = Size::new(self.size.width, rows.min(self.size.height));
@@ -94,14 +86,12 @@ impl<'a> Jpeg<'a> {
 
     /// The smallest inverse DCT that keeps `least_scale`. The other eighths have no fast transform.
     fn reduction(&self, least_scale: f64) -> Option<(JpegScale, Decoded)> {
-        [JpegScale::Eighth, JpegScale::Quarter, JpegScale::Half]
-            .into_iter()
-            .find_map(|reduction| {
-                let scale = reduction.numerator() as f64 / reduction.denominator() as f64;
-                let (width, height) = self.decoder.scaled_dimensions(reduction)?;
-                let size = Size::new(width as u32, height as u32);
-                (scale >= least_scale).then_some((reduction, Decoded { size, scale }))
-            })
+        [JpegScale::Eighth, JpegScale::Quarter, JpegScale::Half].into_iter().find_map(|reduction| {
+            let scale = reduction.numerator() as f64 / reduction.denominator() as f64;
+            let (width, height) = self.decoder.scaled_dimensions(reduction)?;
+            let size = Size::new(width as u32, height as u32);
+            (scale >= least_scale).then_some((reduction, Decoded { size, scale }))
+        })
     }
 
     fn decode_top(&mut self, mut out: &mut [u8]) -> Result<(), DecodeErrors> {
@@ -125,13 +115,7 @@ fn finished_coefficients(mut bytes: &[u8]) -> usize {
     loop {
         bytes = match *bytes {
             [] | [0xff, 0xd9, ..] => return finished,
-            [
-                0xff,
-                marker @ (0xc0..=0xcf | 0xda..=0xfe),
-                high,
-                low,
-                ref rest @ ..,
-            ] => {
+            [0xff, marker @ (0xc0..=0xcf | 0xda..=0xfe), high, low, ref rest @ ..] => {
                 let length = usize::from(u16::from_be_bytes([high, low])).saturating_sub(2);
                 let (segment, rest) = rest.split_at(length.min(rest.len()));
                 if let (START_OF_SCAN, &[components, .., first, last, bits]) = (marker, segment)

@@ -35,11 +35,7 @@ impl ObjectCentric {
         let object = object.clipped(picture)?;
         let x = Axis::new(picture.width, side, object.left(), object.right())?;
         let y = Axis::new(picture.height, side, object.top(), object.bottom())?;
-        Some(Self {
-            x,
-            y,
-            tau: tau.clamp(1, x.max_overlap() * y.max_overlap()),
-        })
+        Some(Self { x, y, tau: tau.clamp(1, x.max_overlap() * y.max_overlap()) })
     }
 
     /// A corner `(x, y)`.
@@ -63,9 +59,7 @@ impl ObjectCentric {
             }
             None => true,
         };
-        columns
-            .find(holds_ticket)
-            .expect("the ticket is below the total")
+        columns.find(holds_ticket).expect("the ticket is below the total")
     }
 
     fn column_weight(&self, x: u64) -> u128 {
@@ -93,13 +87,7 @@ pub(crate) fn picture_corners(picture: Size, side: u32) -> [(u32, u32); 5] {
 }
 
 fn corners_and_centre([left, right, x]: [u32; 3], [top, bottom, y]: [u32; 3]) -> [(u32, u32); 5] {
-    [
-        (left, top),
-        (right, top),
-        (left, bottom),
-        (right, bottom),
-        (x, y),
-    ]
+    [(left, top), (right, top), (left, bottom), (right, bottom), (x, y)]
 }
 
 /// A crop of length `side` at `0..=last`, against a box that spans `start..end`.
@@ -114,12 +102,7 @@ struct Axis {
 impl Axis {
     fn new(extent: u32, side: u32, start: u32, end: u32) -> Option<Self> {
         let last = extent.checked_sub(side).filter(|_| side > 0)?;
-        Some(Self {
-            side: side.into(),
-            last: last.into(),
-            start: start.into(),
-            end: end.into(),
-        })
+        Some(Self { side: side.into(), last: last.into(), start: start.into(), end: end.into() })
     }
 
     fn overlap(&self, position: u64) -> u64 {

@@ -31,10 +31,7 @@ impl Header {
         let (source, size, orientation) = Source::open(bytes)?;
         let plain_jpeg = orientation == Orientation::NoTransforms
             && matches!(source, Source::Jpeg(jpeg) if jpeg.is_baseline());
-        Ok(Self {
-            size: turned(size, orientation),
-            plain_jpeg,
-        })
+        Ok(Self { size: turned(size, orientation), plain_jpeg })
     }
 }
 
@@ -85,13 +82,7 @@ impl Picture {
         let mut pixels = vec![0; size.rgb_bytes()];
         let source = (self.pixels(), self.size());
         // Bicubic, because the crop's bilinear filter will soften these pixels a second time.
-        resample(
-            &mut Resizer::new(),
-            FilterType::CatmullRom,
-            source,
-            window,
-            (&mut pixels, size),
-        );
+        resample(&mut Resizer::new(), FilterType::CatmullRom, source, window, (&mut pixels, size));
         Self::from_rgb(size, pixels)
     }
 

@@ -19,12 +19,7 @@ pub(crate) struct Window {
 
 impl Window {
     pub fn whole(size: Size) -> Self {
-        Self {
-            left: 0.0,
-            top: 0.0,
-            width: size.width.into(),
-            height: size.height.into(),
-        }
+        Self { left: 0.0, top: 0.0, width: size.width.into(), height: size.height.into() }
     }
 
     pub fn scaled(self, x: f64, y: f64) -> Self {
@@ -53,19 +48,15 @@ pub(crate) fn resample(
         extent if start + length > extent => (extent - start).next_down(),
         _ => length,
     };
-    let options = ResizeOptions::new()
-        .resize_alg(ResizeAlg::Convolution(filter))
-        .crop(
-            window.left,
-            window.top,
-            inside(window.left, window.width, size.width),
-            inside(window.top, window.height, size.height),
-        );
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter)).crop(
+        window.left,
+        window.top,
+        inside(window.left, window.width, size.width),
+        inside(window.top, window.height, size.height),
+    );
     let source = TypedImageRef::<U8x3>::from_buffer(size.width, size.height, pixels)
         .expect("the source has its stated size");
     let mut target = TypedImage::<U8x3>::from_buffer(out_size.width, out_size.height, out)
         .expect("the target has its stated size");
-    resizer
-        .resize_typed(&source, &mut target, &options)
-        .expect("the window is inside the picture");
+    resizer.resize_typed(&source, &mut target, &options).expect("the window is inside the picture");
 }

@@ -42,9 +42,6 @@ impl FromStr for Sampling {
 
     fn from_str(text: &str) -> Result<Self, UnknownSampling> {
         let named = |sampling: &Self| sampling.as_str().eq_ignore_ascii_case(text);
-        Self::ALL
-            .into_iter()
-            .find(named)
-            .ok_or_else(|| UnknownSampling(text.into()))
+        Self::ALL.into_iter().find(named).ok_or_else(|| UnknownSampling(text.into()))
     }
 }

@@ -21,13 +21,7 @@ const TEST_SCALE: f64 = 1.05;
 
 pub(crate) fn training_window(picture: Size, object: PixelBox, rng: &mut impl Rng) -> Window {
     let (scale, stretch) = (rng.random_range(SCALE), rng.random_range(STRETCH));
-    window(
-        picture,
-        object,
-        scale,
-        stretch,
-        [SHIFT; 2].map(|shift| rng.random_range(shift)),
-    )
+    window(picture, object, scale, stretch, [SHIFT; 2].map(|shift| rng.random_range(shift)))
 }
 
 pub(crate) fn test_window(picture: Size, object: PixelBox) -> Window {
@@ -40,31 +34,13 @@ fn window(picture: Size, object: PixelBox, scale: f64, stretch: f64, shift: [f64
     let place = |length: f64, start: u32, span: u32, shift: f64, extent: u32| {
         let length = length.min(extent.into());
         let centre = f64::from(start) + f64::from(span) * (0.5 + shift);
-        (
-            (centre - length / 2.0).clamp(0.0, f64::from(extent) - length),
-            length,
-        )
+        ((centre - length / 2.0).clamp(0.0, f64::from(extent) - length), length)
     };
-    let (left, width) = place(
-        side * aspect.sqrt(),
-        object.left(),
-        object.width(),
-        shift[0],
-        picture.width,
-    );
-    let (top, height) = place(
-        side / aspect.sqrt(),
-        object.top(),
-        object.height(),
-        shift[1],
-        picture.height,
-    );
-    Window {
-        left,
-        top,
-        width,
-        height,
-    }
+    let (left, width) =
+        place(side * aspect.sqrt(), object.left(), object.width(), shift[0], picture.width);
+    let (top, height) =
+        place(side / aspect.sqrt(), object.top(), object.height(), shift[1], picture.height);
+    Window { left, top, width, height }
 }
 
 #[cfg(test)]
@@ -108,9 +84,6 @@ mod tests {
             }
         }
         let thousandths = ranges.map(|(low, high)| [low, high].map(|v| (v * 1e3).round() as i32));
-        assert_eq!(
-            thousandths,
-            [[750, 1300], [-290, 290], [-120, 120], [-120, 120]]
-        );
+        assert_eq!(thousandths, [[750, 1300], [-290, 290], [-120, 120], [-120, 120]]);
     }
 }

@@ -21,20 +21,14 @@ fn at_step(step: u64) -> impl Fn(&World) -> bool {
 
 fn fail_next_task(world: &mut World, worker: WorkerId, kind: FailureKind) {
     let report = world.work(worker).unwrap();
-    let outcome = Err(Failure {
-        kind,
-        message: "it broke".into(),
-    });
+    let outcome = Err(Failure { kind, message: "it broke".into() });
     world.tell(Event::Reported(worker, Report { outcome, ..report }));
 }
 
 #[test]
 fn any_number_of_workers_gives_the_same_weights_and_at_most_one_a_lane_trains() {
     for workers in 1..=6 {
-        assert_eq!(
-            World::new(workers as usize, workers).finish().workers,
-            workers.min(4)
-        );
+        assert_eq!(World::new(workers as usize, workers).finish().workers, workers.min(4));
     }
 }
 
@@ -49,10 +43,7 @@ fn a_worker_alone_moves_no_gradient_through_the_store() {
 fn a_job_waits_for_its_workers_and_says_so() {
     let mut world = World::new(2, 3);
     assert_eq!(world.status().state(), JobState::Queued);
-    assert_eq!(
-        world.status().waiting_for(),
-        "3 free workers, of which it has 2"
-    );
+    assert_eq!(world.status().waiting_for(), "3 free workers, of which it has 2");
     world.add_worker();
     assert_eq!(world.finish().workers, 3);
 }
@@ -93,13 +84,7 @@ fn late_result_from_expired_lease_is_refused() {
 fn old_gradients_and_checkpoints_are_deleted_as_the_job_runs() {
     let mut world = World::new(2, 2);
     world.run_until(at_step(20));
-    let count = |word| {
-        world
-            .objects
-            .keys()
-            .filter(|key| key.contains(word))
-            .count()
-    };
+    let count = |word| world.objects.keys().filter(|key| key.contains(word)).count();
     assert_eq!(count("checkpoint"), 2);
     assert!(count("exchange") <= 4, "{:?}", world.objects);
 }
@@ -108,11 +93,7 @@ fn old_gradients_and_checkpoints_are_deleted_as_the_job_runs() {
 fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     let mut world = World::new(1, 1);
     world.run_until(|world| world.ledger.jobs[&job()].checkpoints.len() == 2);
-    let [older, newer] = world.ledger.jobs[&job()]
-        .checkpoints
-        .clone()
-        .try_into()
-        .unwrap();
+    let [older, newer] = world.ledger.jobs[&job()].checkpoints.clone().try_into().unwrap();
     world.objects.remove(&newer.blob.key);
     world.restart(false);
     world.add_worker();
@@ -126,14 +107,7 @@ fn a_replica_that_goes_wrong_at_any_step_leaves_no_trace() {
     for (step, worker) in (1..19).flat_map(|step| [(step, FIRST), (step, SECOND)]) {
         let mut world = World::new(2, 2);
         world.run_until(at_step(step));
-        world
-            .workers
-            .get_mut(&worker)
-            .unwrap()
-            .replica
-            .as_mut()
-            .unwrap()
-            .weights ^= 1;
+        world.workers.get_mut(&worker).unwrap().replica.as_mut().unwrap().weights ^= 1;
         world.finish();
     }
 }
@@ -171,14 +145,7 @@ fn divergence_that_shows_only_in_testing_still_keeps_the_checkpoints() {
     world.run_until(|world| world.ledger.jobs[&job()].model.is_some());
     fail_next_task(&mut world, FIRST, FailureKind::Diverged);
     assert!(world.status().error().contains("is kept"));
-    assert_eq!(
-        world
-            .objects
-            .keys()
-            .filter(|key| key.contains("checkpoint"))
-            .count(),
-        2
-    );
+    assert_eq!(world.objects.keys().filter(|key| key.contains("checkpoint")).count(), 2);
 }
 
 #[test]
@@ -192,10 +159,7 @@ fn divergence_fails_the_job_and_keeps_only_proven_checkpoints() {
     world.tell(Event::Reported(FIRST, written));
     fail_next_task(&mut world, FIRST, FailureKind::Diverged);
     let status = world.status();
-    assert_eq!(
-        (status.state(), status.checkpoint_step),
-        (JobState::Failed, good)
-    );
+    assert_eq!((status.state(), status.checkpoint_step), (JobState::Failed, good));
     assert!(status.error().contains("lower --lr"), "{status:?}");
 }
 
@@ -209,10 +173,7 @@ fn a_task_that_kills_its_workers_fails_the_job_and_spares_the_rest() {
     }
     assert_eq!(world.status().state(), JobState::Failed);
     world.add_worker();
-    world.tell(Event::Resume {
-        job: job(),
-        options: OptionChanges::default(),
-    });
+    world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
     world.finish();
 }
 
@@ -243,10 +204,7 @@ fn stopping_checkpoints_and_an_embedded_successor_waits_to_be_asked() {
     world.run_until(|world| world.scheduler.has_stopped());
     world.restart(true);
     world.add_worker();
-    assert_eq!(
-        (world.status().state(), world.status().step),
-        (JobState::Queued, 5)
-    );
+    assert_eq!((world.status().state(), world.status().step), (JobState::Queued, 5));
     world.tell(Event::Watch(job()));
     world.finish();
 }
@@ -256,16 +214,9 @@ fn a_cancelled_job_frees_its_workers_and_the_same_submission_resumes_it() {
     let mut world = World::new(2, 2);
     world.run_until(at_step(10));
     world.tell(Event::Cancel(job()));
-    assert_eq!(
-        (world.status().state(), world.status().workers),
-        (JobState::Cancelled, 0)
-    );
+    assert_eq!((world.status().state(), world.status().workers), (JobState::Cancelled, 0));
     let (spec, options) = (Box::new(JobSpec::Train(spec())), OptionChanges::default());
-    world.tell(Event::Submit {
-        job: job(),
-        spec,
-        options,
-    });
+    world.tell(Event::Submit { job: job(), spec, options });
     assert!(world.status().step > 0);
     world.finish();
 }
@@ -279,15 +230,8 @@ fn the_same_name_with_other_settings_is_refused_with_the_differences() {
         spec: Box::new(JobSpec::Train(other)),
         options: OptionChanges::default(),
     };
-    let refusal = World::new(0, 1)
-        .scheduler
-        .step(Duration::ZERO, submit)
-        .unwrap_err()
-        .to_string();
-    assert!(
-        refusal.contains("--epochs was 3, now 4; --seed was 0, now 9"),
-        "{refusal}"
-    );
+    let refusal = World::new(0, 1).scheduler.step(Duration::ZERO, submit).unwrap_err().to_string();
+    assert!(refusal.contains("--epochs was 3, now 4; --seed was 0, now 9"), "{refusal}");
 }
 
 #[test]
@@ -313,20 +257,12 @@ fn storm(random: &mut StdRng) {
             }
             (10, _) => {
                 world.tell(Event::Cancel(job()));
-                world.tell(Event::Resume {
-                    job: job(),
-                    options: OptionChanges::default(),
-                });
+                world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
             }
             (11..14, Some(worker)) => {
-                let outcome = Err(Failure {
-                    kind: FailureKind::Store,
-                    message: String::new(),
-                });
+                let outcome = Err(Failure { kind: FailureKind::Store, message: String::new() });
                 in_flight.extend(
-                    world
-                        .work(worker)
-                        .map(|report| (worker, Report { outcome, ..report })),
+                    world.work(worker).map(|report| (worker, Report { outcome, ..report })),
                 );
             }
             (14..30, _) => world.pass(Duration::from_millis(400)),
@@ -335,24 +271,16 @@ fn storm(random: &mut StdRng) {
             }
             (draw, _) if !in_flight.is_empty() => {
                 let index = random.random_range(0..in_flight.len());
-                let (worker, report) = if draw < 130 {
-                    in_flight[index].clone()
-                } else {
-                    in_flight.remove(index)
-                };
+                let (worker, report) =
+                    if draw < 130 { in_flight[index].clone() } else { in_flight.remove(index) };
                 world.tell(Event::Reported(worker, report));
             }
             _ => {}
         }
     }
-    in_flight
-        .into_iter()
-        .for_each(|(worker, report)| world.tell(Event::Reported(worker, report)));
+    in_flight.into_iter().for_each(|(worker, report)| world.tell(Event::Reported(worker, report)));
     // Bad luck can use up a task's attempts.
-    world.tell(Event::Resume {
-        job: job(),
-        options: OptionChanges::default(),
-    });
+    world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
     world.add_worker();
     world.finish();
 }

@@ -38,10 +38,7 @@ pub fn job() -> Name {
 
 /// 21 steps of 4 lanes, each seventh a short one, then a test of 3 parts.
 pub fn spec() -> TrainSpec {
-    let settings = pb::TrainSettings {
-        epochs: Some(3),
-        ..Default::default()
-    };
+    let settings = pb::TrainSettings { epochs: Some(3), ..Default::default() };
     TrainSpec {
         dataset: Digest::of(b""),
         train_images: 201,
@@ -58,16 +55,11 @@ pub struct Replica {
 
 impl Replica {
     fn gradient(&self, lanes: Range<u64>) -> u64 {
-        lanes
-            .map(|lane| mix((self.weights, lane)))
-            .fold(0, u64::wrapping_add)
+        lanes.map(|lane| mix((self.weights, lane))).fold(0, u64::wrapping_add)
     }
 
     fn apply(&mut self, gradient: u64) {
-        *self = Self {
-            round: self.round + 1,
-            weights: mix((self.weights, gradient)),
-        };
+        *self = Self { round: self.round + 1, weights: mix((self.weights, gradient)) };
     }
 }
 
@@ -116,15 +108,8 @@ impl World {
             workers_seen: 0,
         };
         (0..workers).for_each(|_| world.add_worker());
-        let options = OptionChanges {
-            min_workers: Some(min_workers),
-            checkpoint_seconds: Some(2),
-        };
-        world.tell(Event::Submit {
-            job: job(),
-            spec: Box::new(JobSpec::Train(spec())),
-            options,
-        });
+        let options = OptionChanges { min_workers: Some(min_workers), checkpoint_seconds: Some(2) };
+        world.tell(Event::Submit { job: job(), spec: Box::new(JobSpec::Train(spec())), options });
         world
     }
 
@@ -143,8 +128,7 @@ impl World {
     pub fn restart(&mut self, embedded: bool) {
         self.scheduler = Self::take_over(&mut self.ledger, embedded);
         self.workers.clear();
-        self.objects
-            .retain(|key, _| !key.starts_with(layout::EXCHANGE));
+        self.objects.retain(|key, _| !key.starts_with(layout::EXCHANGE));
     }
 
     pub fn status(&self) -> pb::JobStatus {
@@ -155,34 +139,24 @@ impl World {
         for effect in self.scheduler.step(self.now, event).unwrap() {
             match effect {
                 Effect::Record(record) => drop(self.ledger.apply(record)),
-                Effect::Send(worker, order) => self
-                    .workers
-                    .get_mut(&worker)
-                    .unwrap()
-                    .orders
-                    .push_back(order),
+                Effect::Send(worker, order) => {
+                    self.workers.get_mut(&worker).unwrap().orders.push_back(order)
+                }
                 Effect::Dismiss(worker) => drop(self.workers.remove(&worker)),
                 Effect::Delete(key) => drop(self.objects.remove(key.as_ref())),
-                Effect::DeleteUnder(key) => self
-                    .objects
-                    .retain(|other, _| !other.starts_with(key.as_ref())),
+                Effect::DeleteUnder(key) => {
+                    self.objects.retain(|other, _| !other.starts_with(key.as_ref()))
+                }
             }
         }
-        assert_eq!(
-            &self.ledger,
-            self.scheduler.ledger(),
-            "a decision went unrecorded"
-        );
+        assert_eq!(&self.ledger, self.scheduler.ledger(), "a decision went unrecorded");
     }
 
     pub fn add_worker(&mut self) {
         self.workers_seen += 1;
         let worker = WorkerId(self.workers_seen);
         self.workers.insert(worker, Worker::default());
-        self.tell(Event::Joined {
-            worker,
-            fastest: Precision::Bf16,
-        });
+        self.tell(Event::Joined { worker, fastest: Precision::Bf16 });
     }
 
     pub fn kill(&mut self, worker: WorkerId) {
@@ -222,11 +196,7 @@ impl World {
         let training = status.training.as_ref().unwrap();
         assert_eq!(training.weights_sha256(), expected_weights());
         assert_eq!((training.images, status.scores.unwrap().images), (603, 300));
-        assert!(
-            self.objects.keys().all(|key| key.ends_with("model.json")),
-            "{:?}",
-            self.objects
-        );
+        assert!(self.objects.keys().all(|key| key.ends_with("model.json")), "{:?}", self.objects);
         status
     }
 
@@ -251,36 +221,23 @@ impl World {
                     .iter()
                     .map(|blob| self.read(blob, FailureKind::Input).map(|_| blob.checksum));
                 images.sum::<Result<_, _>>().map(|images| {
-                    Output::Scores(Scores::from(pb::Scores {
-                        images,
-                        ..Default::default()
-                    }))
+                    Output::Scores(Scores::from(pb::Scores { images, ..Default::default() }))
                 })
             }
         };
-        Some(Report {
-            id: task.id,
-            job: task.job,
-            outcome,
-        })
+        Some(Report { id: task.id, job: task.job, outcome })
     }
 
     fn write(&mut self, key: Key, value: u64, round: u64) -> Blob {
-        assert!(
-            self.objects.insert(key.to_string(), round).is_none(),
-            "{key} was written twice"
-        );
-        Blob {
-            key: key.into(),
-            checksum: value,
-        }
+        assert!(self.objects.insert(key.to_string(), round).is_none(), "{key} was written twice");
+        Blob { key: key.into(), checksum: value }
     }
 
     fn read(&self, blob: &Blob, kind: FailureKind) -> Result<u64, Failure> {
-        self.objects.get(&blob.key).copied().ok_or(Failure {
-            kind,
-            message: format!("{} is gone", blob.key),
-        })
+        self.objects
+            .get(&blob.key)
+            .copied()
+            .ok_or(Failure { kind, message: format!("{} is gone", blob.key) })
     }
 
     fn train(&mut self, worker: WorkerId, task: &Task, work: TrainWork) -> Result<Output, Failure> {
@@ -291,21 +248,16 @@ impl World {
                 weights: blob.checksum,
             },
             Some(None) => Replica::default(),
-            None => held.ok_or(Failure {
-                kind: FailureKind::Worker,
-                message: "no replica".into(),
-            })?,
+            None => {
+                held.ok_or(Failure { kind: FailureKind::Worker, message: "no replica".into() })?
+            }
         };
         for update in work.updates {
             for upload in &update {
                 assert_eq!(self.read(&upload.blob, FailureKind::Worker)?, replica.round);
             }
-            replica.apply(
-                update
-                    .iter()
-                    .map(|upload| upload.blob.checksum)
-                    .fold(0, u64::wrapping_add),
-            );
+            replica
+                .apply(update.iter().map(|upload| upload.blob.checksum).fold(0, u64::wrapping_add));
         }
         assert_eq!(replica.round, work.round);
         let Replica { round, weights } = replica;
@@ -318,10 +270,7 @@ impl World {
             )),
             Action::SaveModel => {
                 let card = self.write(layout::model_card(&task.job, task.id), weights, round);
-                Output::Model {
-                    card,
-                    weights_sha256: digest(weights),
-                }
+                Output::Model { card, weights_sha256: digest(weights) }
             }
             Action::Compute(compute) => {
                 let (gradient, mut uploads) = (replica.gradient(compute.lanes.clone()), Vec::new());
@@ -334,10 +283,7 @@ impl World {
                         gradient,
                         round,
                     );
-                    uploads.push(Upload {
-                        lanes: compute.lanes,
-                        blob,
-                    });
+                    uploads.push(Upload { lanes: compute.lanes, blob });
                 }
                 Output::Computed(Computed {
                     uploads,

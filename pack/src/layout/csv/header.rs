@@ -40,9 +40,7 @@ impl Record {
 
     /// The number of cells up to the last that is not empty.
     fn filled(&self) -> usize {
-        (0..self.cells.len())
-            .rfind(|&column| !self.cell(column).is_empty())
-            .map_or(0, |at| at + 1)
+        (0..self.cells.len()).rfind(|&column| !self.cell(column).is_empty()).map_or(0, |at| at + 1)
     }
 
     fn columns<'a>(&'a self, name: &'a str) -> impl Iterator<Item = usize> + 'a {
@@ -66,33 +64,16 @@ impl Record {
 /// The rows of `text` that are not empty.
 fn records(file: Arc<str>, text: &str, delimiter: u8) -> impl Iterator<Item = Record> {
     let mut reader = ReaderBuilder::new();
-    reader
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(delimiter);
+    reader.has_headers(false).flexible(true).delimiter(delimiter);
     let (bytes, mut counted, mut line) = (text.as_bytes(), 0, 1);
     let records = reader.from_reader(bytes).into_records().map(move |cells| {
         let cells = cells.expect("any text in memory is some flexible CSV");
         // The reader's own count is off after an empty line, and for CR and CRLF endings.
-        let start = cells
-            .position()
-            .map_or(0, |position| position.byte() as usize);
-        let start = start
-            + bytes[start..]
-                .iter()
-                .take_while(|b| b"\r\n".contains(b))
-                .count();
+        let start = cells.position().map_or(0, |position| position.byte() as usize);
+        let start = start + bytes[start..].iter().take_while(|b| b"\r\n".contains(b)).count();
         let ends_line = |&at: &usize| matches!(bytes[at..], [b'\n', ..] | [b'\r', ..=9 | 11.., ..]);
-        line += (std::mem::replace(&mut counted, start)..start)
-            .filter(ends_line)
-            .count() as u64;
-        Record {
-            place: Place {
-                file: file.clone(),
-                line,
-            },
-            cells,
-        }
+        line += (std::mem::replace(&mut counted, start)..start).filter(ends_line).count() as u64;
+        Record { place: Place { file: file.clone(), line }, cells }
     });
     records.filter(|record| record.filled() > 0)
 }
@@ -111,18 +92,14 @@ impl BoxColumns {
 
     fn find(names: &Record) -> Result<Option<Self>, Error> {
         match [LEFT, TOP, RIGHT, BOTTOM, WIDTH, HEIGHT].map(|kind| names.column(kind)) {
-            [Some(left), Some(top), Some(right), Some(bottom), ..] => Ok(Some(Self {
-                columns: [left, top, right, bottom],
-                sized: false,
-            })),
-            [Some(left), Some(top), None, None, Some(width), Some(height)] => Ok(Some(Self {
-                columns: [left, top, width, height],
-                sized: true,
-            })),
+            [Some(left), Some(top), Some(right), Some(bottom), ..] => {
+                Ok(Some(Self { columns: [left, top, right, bottom], sized: false }))
+            }
+            [Some(left), Some(top), None, None, Some(width), Some(height)] => {
+                Ok(Some(Self { columns: [left, top, width, height], sized: true }))
+            }
             [None, None, None, None, ..] => Ok(None),
-            _ => Err(names
-                .place
-                .error("some of a box's columns are missing; use x1, y1, x2, y2")),
+            _ => Err(names.place.error("some of a box's columns are missing; use x1, y1, x2, y2")),
         }
     }
 }
@@ -145,11 +122,7 @@ impl Header {
 
     pub fn find(file: &str, text: &str) -> Result<Self, Error> {
         let Some((delimiter, names)) = likeliest(file, text) else {
-            return Err(Place {
-                file: file.into(),
-                line: 1,
-            }
-            .error(
+            return Err(Place { file: file.into(), line: 1 }.error(
                 "no header names a column of pictures; start with a row such as \
                  image,label,split,x1,y1,x2,y2 (split and box are optional)",
             ));
@@ -164,21 +137,11 @@ impl Header {
             names,
         };
         if header.label.is_none() && header.object.is_none() {
-            return Err(header
-                .place
-                .error("no column holds the labels; name it \"label\""));
+            return Err(header.place.error("no column holds the labels; name it \"label\""));
         }
         for name in header.used().map(|column| header.names.cell(column)) {
-            if header
-                .names
-                .cells()
-                .filter(|other| other.eq_ignore_ascii_case(name))
-                .count()
-                > 1
-            {
-                return Err(header
-                    .place
-                    .error(format!("two columns are named {name:?}")));
+            if header.names.cells().filter(|other| other.eq_ignore_ascii_case(name)).count() > 1 {
+                return Err(header.place.error(format!("two columns are named {name:?}")));
             }
         }
         Ok(header)
@@ -194,19 +157,15 @@ impl Header {
     /// Refuses a row whose cells may have slipped into the wrong columns.
     pub fn check(&self, record: &Record) -> Result<(), Error> {
         let (cells, columns) = (record.cells.len(), self.names.cells.len());
-        let cut_short = [Some(self.image), self.label, self.split]
-            .iter()
-            .flatten()
-            .any(|&at| at >= cells);
+        let cut_short =
+            [Some(self.image), self.label, self.split].iter().flatten().any(|&at| at >= cells);
         let spills = cells > columns && record.filled() > columns;
         let quoting = |cell: &str| {
             cell.contains(['\n', '\r'])
                 || cell.len() > 1 && cell.starts_with('"') && !cell[1..].contains('"')
         };
         if self.used().any(|column| quoting(record.cell(column))) {
-            Err(record
-                .place
-                .error("a quotation mark is not closed, or a cell has a line break"))
+            Err(record.place.error("a quotation mark is not closed, or a cell has a line break"))
         } else if cut_short || spills {
             Err(record.place.error(format!(
                 "the header has {columns} cells and this row has {cells}; remove the row if it is \
@@ -222,24 +181,17 @@ impl Header {
     pub fn notes(&self) -> Vec<String> {
         let unused = self.names.cells().enumerate();
         let unused = unused.filter(|&(at, name)| !name.is_empty() && self.used().all(|u| u != at));
-        let unused = note_on(
-            &format!("{}: columns ignored", self.place),
-            unused.map(|(_, name)| name),
-        );
+        let unused =
+            note_on(&format!("{}: columns ignored", self.place), unused.map(|(_, name)| name));
         let sized = self.object.filter(|columns| columns.sized).map(|columns| {
             let names = columns.cells(&self.names).join(", ");
-            format!(
-                "{}: {names} were read as a box's top-left corner and its size",
-                self.place
-            )
+            format!("{}: {names} were read as a box's top-left corner and its size", self.place)
         });
         unused.into_iter().chain(sized).collect()
     }
 
     fn used(&self) -> impl Iterator<Item = usize> {
-        let named = [Some(self.image), self.label, self.split]
-            .into_iter()
-            .flatten();
+        let named = [Some(self.image), self.label, self.split].into_iter().flatten();
         named.chain(self.object.into_iter().flat_map(|object| object.columns))
     }
 }
@@ -247,13 +199,8 @@ impl Header {
 /// The delimiter and row that name the most known columns; of equals, the first.
 fn likeliest(file: &str, text: &str) -> Option<(u8, Record)> {
     let rows = |delimiter| {
-        records(file.into(), text, delimiter)
-            .take(ROWS_SEARCHED)
-            .map(move |row| (delimiter, row))
+        records(file.into(), text, delimiter).take(ROWS_SEARCHED).map(move |row| (delimiter, row))
     };
-    let headers = DELIMITERS
-        .into_iter()
-        .flat_map(rows)
-        .filter(|(_, row)| row.known_columns() > 0);
+    let headers = DELIMITERS.into_iter().flat_map(rows).filter(|(_, row)| row.known_columns() > 0);
     headers.min_by_key(|(_, row)| std::cmp::Reverse(row.known_columns()))
 }

@@ -62,10 +62,7 @@ fn list(source: &Source, file: &str, text: &str) -> Result<Listing, Error> {
     let mut numbers = Numbers::new(header.delimiter);
     if let Some(columns) = header.object {
         for record in header.records(text) {
-            columns
-                .cells(&record)
-                .into_iter()
-                .for_each(|cell| numbers.observe(cell));
+            columns.cells(&record).into_iter().for_each(|cell| numbers.observe(cell));
         }
     }
     let mut paths = Paths::new(source);
@@ -75,28 +72,21 @@ fn list(source: &Source, file: &str, text: &str) -> Result<Listing, Error> {
         header.check(&record)?;
         let Record { place, .. } = &record;
         let text_in = |column: Option<usize>| {
-            column
-                .map(|column| unescape(record.cell(column)))
-                .filter(|cell| !cell.is_empty())
+            column.map(|column| unescape(record.cell(column))).filter(|cell| !cell.is_empty())
         };
         let image =
             text_in(Some(header.image)).ok_or_else(|| place.error("no picture is named"))?;
         let split = text_in(header.split).map(str::parse::<Split>).transpose();
         let split = split.map_err(|cause| place.error(cause.to_string()))?;
         unsplit.extend((split.is_none() && header.split.is_some()).then(|| place.clone()));
-        let object = header
-            .object
-            .map(|columns| object(&record, columns, &numbers));
+        let object = header.object.map(|columns| object(&record, columns, &numbers));
         let entry = Entry {
             image: paths.resolve(image).map_err(|cause| place.error(cause))?,
             class: text_in(header.label).and_then(class_name),
             split: split.unwrap_or(Split::Train),
             object: object.transpose()?.flatten(),
         };
-        rows.push(Row {
-            place: record.place,
-            entry,
-        });
+        rows.push(Row { place: record.place, entry });
     }
     if rows.is_empty() {
         return Err(header.place.error("there are no rows below this header"));
@@ -104,10 +94,7 @@ fn list(source: &Source, file: &str, text: &str) -> Result<Listing, Error> {
 
     let mut notes = header.notes();
     notes.extend(paths.note());
-    notes.extend(note_on(
-        "no split is given, so these rows count as train",
-        unsplit,
-    ));
+    notes.extend(note_on("no split is given, so these rows count as train", unsplit));
     let mut entries = one_for_each_picture(rows, &mut notes)?;
     if header.split.is_none() {
         split_by_folder(&mut entries);
@@ -121,9 +108,8 @@ fn object(
     numbers: &Numbers,
 ) -> Result<Option<GivenBox>, Error> {
     let place = &record.place;
-    let [a, b, c, d] = columns
-        .cells(record)
-        .map(|cell| numbers.parse(cell).map_err(|e| place.error(e)));
+    let [a, b, c, d] =
+        columns.cells(record).map(|cell| numbers.parse(cell).map_err(|e| place.error(e)));
     let values @ [x, y, third, fourth] = match [a?, b?, c?, d?] {
         [None, None, None, None] => return Ok(None),
         [Some(a), Some(b), Some(c), Some(d)] => [a, b, c, d],
@@ -132,42 +118,22 @@ fn object(
     if values.iter().all(|v| v.abs() <= 1.0) && values.iter().any(|v| v.fract() != 0.0) {
         return Err(place.error("this box is in fractions of the picture; give it in pixels"));
     }
-    let corners = if columns.sized {
-        [x, y, x + third, y + fourth]
-    } else {
-        values
-    };
-    Ok(Some(GivenBox {
-        corners,
-        place: place.clone(),
-    }))
+    let corners = if columns.sized { [x, y, x + third, y + fourth] } else { values };
+    Ok(Some(GivenBox { corners, place: place.clone() }))
 }
 
 /// Of a picture's rows, keeps the one with the largest box, whatever their order.
 fn one_for_each_picture(mut rows: Vec<Row>, notes: &mut Vec<String>) -> Result<Vec<Entry>, Error> {
     let area = |entry: &Entry| entry.object.as_ref().map_or(-1.0, GivenBox::area);
-    let corners = |entry: &Entry| {
-        entry
-            .object
-            .as_ref()
-            .map(|given| given.corners.map(f64::to_bits))
-    };
+    let corners =
+        |entry: &Entry| entry.object.as_ref().map(|given| given.corners.map(f64::to_bits));
     rows.sort_by(|Row { entry: a, .. }, Row { entry: b, .. }| {
         let ties = || (&a.class, corners(a)).cmp(&(&b.class, corners(b)));
-        a.image
-            .cmp(&b.image)
-            .then(area(b).total_cmp(&area(a)))
-            .then_with(ties)
+        a.image.cmp(&b.image).then(area(b).total_cmp(&area(a))).then_with(ties)
     });
     let mut repeated = Vec::new();
-    for group in rows
-        .chunk_by(|a, b| a.entry.image == b.entry.image)
-        .filter(|g| g.len() > 1)
-    {
-        let Row {
-            entry: kept,
-            place: Place { line, .. },
-        } = &group[0];
+    for group in rows.chunk_by(|a, b| a.entry.image == b.entry.image).filter(|g| g.len() > 1) {
+        let Row { entry: kept, place: Place { line, .. } } = &group[0];
         for Row { place, entry } in &group[1..] {
             let conflict = if entry.split != kept.split {
                 "split"
@@ -181,10 +147,8 @@ fn one_for_each_picture(mut rows: Vec<Row>, notes: &mut Vec<String>) -> Result<V
         }
         repeated.push(&kept.image);
     }
-    notes.extend(note_on(
-        "on several rows, of which the one with the largest box counts",
-        repeated,
-    ));
+    notes
+        .extend(note_on("on several rows, of which the one with the largest box counts", repeated));
     rows.dedup_by(|a, b| a.entry.image == b.entry.image);
     Ok(rows.into_iter().map(|row| row.entry).collect())
 }

@@ -14,28 +14,18 @@ pub struct Numbers {
 impl Numbers {
     pub fn new(delimiter: u8) -> Self {
         // Where commas part the cells, points are decimal.
-        Self {
-            decimal_marks: if delimiter == b',' {
-                vec!['.']
-            } else {
-                Vec::new()
-            },
-        }
+        Self { decimal_marks: if delimiter == b',' { vec!['.'] } else { Vec::new() } }
     }
 
     pub fn observe(&mut self, cell: &str) {
         let mark = cell.chars().find(|c| ".,".contains(*c));
         if grouping_mark(cell).is_none() && decimal(cell).is_some() {
-            self.decimal_marks
-                .extend(mark.filter(|mark| !self.decimal_marks.contains(mark)));
+            self.decimal_marks.extend(mark.filter(|mark| !self.decimal_marks.contains(mark)));
         }
     }
 
     pub fn parse(&self, cell: &str) -> Result<Option<f64>, String> {
-        if MISSING
-            .iter()
-            .any(|missing| missing.eq_ignore_ascii_case(cell))
-        {
+        if MISSING.iter().any(|missing| missing.eq_ignore_ascii_case(cell)) {
             return Ok(None);
         }
         if grouping_mark(cell).is_some_and(|mark| !self.decimal_marks.contains(&mark)) {
@@ -44,17 +34,12 @@ impl Numbers {
                  with no separator"
             ));
         }
-        decimal(cell)
-            .map(Some)
-            .ok_or_else(|| format!("{cell:?} is not a number of pixels"))
+        decimal(cell).map(Some).ok_or_else(|| format!("{cell:?} is not a number of pixels"))
     }
 }
 
 fn decimal(cell: &str) -> Option<f64> {
-    cell.replace(',', ".")
-        .parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite())
+    cell.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 /// The mark in `cell`, if it could be setting off the thousands of a plausible coordinate.

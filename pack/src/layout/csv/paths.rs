@@ -19,11 +19,7 @@ pub struct Paths<'a> {
 
 impl<'a> Paths<'a> {
     pub fn new(source: &'a Source) -> Self {
-        Self {
-            source,
-            by_name: OnceCell::new(),
-            matched: Vec::new(),
-        }
+        Self { source, by_name: OnceCell::new(), matched: Vec::new() }
     }
 
     /// The file that is meant, relative to the source. If there is none, the path as written, so
@@ -36,10 +32,7 @@ impl<'a> Paths<'a> {
             return Ok(written.into());
         }
         let absolute = written.starts_with(['/', '\\']) || written.get(1..2) == Some(":");
-        let parts: Vec<_> = written
-            .split(['/', '\\'])
-            .filter(|p| !["", "."].contains(p))
-            .collect();
+        let parts: Vec<_> = written.split(['/', '\\']).filter(|p| !["", "."].contains(p)).collect();
         let tidy = parts.join("/");
         if absolute && let Ok(real) = real_folder(Path::new(written)) {
             return Ok(relative(&self.source.root, &real));
@@ -60,10 +53,7 @@ impl<'a> Paths<'a> {
     }
 
     pub fn note(&self) -> Option<String> {
-        let pairs = self
-            .matched
-            .iter()
-            .map(|(written, file)| format!("{written} as {file}"));
+        let pairs = self.matched.iter().map(|(written, file)| format!("{written} as {file}"));
         note_on("paths matched by their ending", pairs)
     }
 

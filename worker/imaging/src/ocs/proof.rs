@@ -24,19 +24,11 @@ fn counted_weights(picture: Size, side: u32, object: [u32; 4], tau: u64) -> Vec<
     let [left, top, right, bottom] = object;
     let count = |(x, y): (u32, u32)| {
         let pixels = (x..x + side).flat_map(|x| (y..y + side).map(move |y| (x, y)));
-        pixels
-            .filter(|(x, y)| (left..right).contains(x) && (top..bottom).contains(y))
-            .count()
+        pixels.filter(|(x, y)| (left..right).contains(x) && (top..bottom).contains(y)).count()
     };
-    let counts: Vec<_> = corners(picture, side)
-        .into_iter()
-        .map(|at| count(at) as u64)
-        .collect();
+    let counts: Vec<_> = corners(picture, side).into_iter().map(|at| count(at) as u64).collect();
     let least = tau.min(*counts.iter().max().unwrap());
-    counts
-        .into_iter()
-        .map(|count| if count >= least { count } else { 0 })
-        .collect()
+    counts.into_iter().map(|count| if count >= least { count } else { 0 }).collect()
 }
 
 fn spans(extent: u32) -> impl Iterator<Item = (u32, u32)> {
@@ -55,11 +47,7 @@ fn assert_weights_are_counts(picture: Size, side: u32, object: [u32; 4], tau: u6
         columns[x as usize] += u128::from(count);
     }
     for x in sampler.x.reaching(1) {
-        assert_eq!(
-            sampler.column_weight(x),
-            columns[x as usize],
-            "{sampler:?} at {x}"
-        );
+        assert_eq!(sampler.column_weight(x), columns[x as usize], "{sampler:?} at {x}");
     }
 }
 
@@ -96,19 +84,10 @@ fn each_position_holds_as_many_tickets_as_its_overlap() {
 #[test]
 fn the_worked_example_has_its_known_overlaps() {
     let sampler = ObjectCentric::new(PICTURE, SIDE, boxed(OBJECT), 0).unwrap();
-    let overlaps = |axis: Axis| {
-        (0..=axis.last)
-            .map(|at| axis.overlap(at))
-            .collect::<Vec<_>>()
-    };
+    let overlaps = |axis: Axis| (0..=axis.last).map(|at| axis.overlap(at)).collect::<Vec<_>>();
     assert_eq!(overlaps(sampler.x), [0, 0, 1, 2, 3, 4, 5, 6, 5, 4, 3]);
     assert_eq!(overlaps(sampler.y), [4, 5, 5, 4, 3, 2, 1]);
-    assert_eq!(
-        counted_weights(PICTURE, SIDE, OBJECT, 0)
-            .iter()
-            .sum::<u64>(),
-        792
-    );
+    assert_eq!(counted_weights(PICTURE, SIDE, OBJECT, 0).iter().sum::<u64>(), 792);
 }
 
 /// The hits on corners of no weight, and χ² over the others.
@@ -147,9 +126,7 @@ fn a_million_draws_follow_the_overlap() {
 fn uniform_iou_weighted_and_shifted_samplers_fail_the_same_trial() {
     let corners = corners(PICTURE, SIDE);
     let weighted = |weight: fn(PixelBox) -> f64| {
-        let weights = corners
-            .iter()
-            .map(|&(x, y)| weight(boxed([x, y, x + SIDE, y + SIDE])));
+        let weights = corners.iter().map(|&(x, y)| weight(boxed([x, y, x + SIDE, y + SIDE])));
         let index = WeightedIndex::new(weights).unwrap();
         trial(0, |rng| corners[rng.sample(&index)]).1
     };
@@ -160,10 +137,7 @@ fn uniform_iou_weighted_and_shifted_samplers_fail_the_same_trial() {
     assert!(weighted(|crop| crop.iou(boxed(OBJECT))) > CHI_SQUARED_LIMIT);
     for shifted in [[8, 2, 14, 7], [6, 2, 12, 7], [7, 3, 13, 8], [7, 1, 13, 6]] {
         let sampler = ObjectCentric::new(PICTURE, SIDE, boxed(shifted), 0).unwrap();
-        assert!(
-            trial(0, |rng| sampler.draw(rng)).1 > CHI_SQUARED_LIMIT,
-            "{shifted:?}"
-        );
+        assert!(trial(0, |rng| sampler.draw(rng)).1 > CHI_SQUARED_LIMIT, "{shifted:?}");
     }
 }
 
@@ -177,14 +151,8 @@ fn a_box_is_clipped_and_one_wholly_outside_gives_no_sampler() {
 
 #[test]
 fn test_crops_sit_at_the_corners_and_the_centre() {
-    assert_eq!(
-        picture_corners(PICTURE, SIDE),
-        [(0, 0), (10, 0), (0, 6), (10, 6), (5, 3)]
-    );
+    assert_eq!(picture_corners(PICTURE, SIDE), [(0, 0), (10, 0), (0, 6), (10, 6), (5, 3)]);
     let around = |object| ObjectCentric::new(PICTURE, SIDE, boxed(object), 0).unwrap();
-    assert_eq!(
-        around([2, 1, 12, 11]).test_corners(),
-        [(2, 1), (6, 1), (2, 5), (6, 5), (4, 3)]
-    );
+    assert_eq!(around([2, 1, 12, 11]).test_corners(), [(2, 1), (6, 1), (2, 5), (6, 5), (4, 3)]);
     assert_eq!(around([14, 0, 16, 2]).test_corners(), [(10, 0); 5]);
 }

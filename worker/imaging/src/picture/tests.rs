@@ -22,9 +22,7 @@ fn jpeg_of(
     let mut encoder = Encoder::new(&mut bytes, 95);
     encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
     setup(&mut encoder);
-    encoder
-        .encode(pixels, size.width as u16, size.height as u16, colours)
-        .unwrap();
+    encoder.encode(pixels, size.width as u16, size.height as u16, colours).unwrap();
     bytes
 }
 
@@ -47,17 +45,12 @@ fn assert_shows(bytes: &[u8], expected: &Picture) {
 
 #[test]
 fn every_kind_of_jpeg_becomes_rgb_and_only_the_common_kinds_are_plain() {
-    let (picture, plain) = (waves(61, 45), |bytes: &[u8]| {
-        Header::read(bytes).unwrap().plain_jpeg
-    });
+    let (picture, plain) = (waves(61, 45), |bytes: &[u8]| Header::read(bytes).unwrap().plain_jpeg);
     for (setup, is_plain) in KINDS.into_iter().zip([true, true, true, false]) {
         assert_shows(&jpeg(&picture, setup), &picture);
         assert_eq!(plain(&jpeg(&picture, setup)), is_plain);
     }
-    let inks = picture
-        .pixels()
-        .chunks(3)
-        .flat_map(|p| [255 - p[0], 255 - p[1], 255 - p[2], 0]);
+    let inks = picture.pixels().chunks(3).flat_map(|p| [255 - p[0], 255 - p[1], 255 - p[2], 0]);
     let inks: Vec<u8> = inks.collect();
     for colours in [ColorType::Cmyk, ColorType::CmykAsYcck] {
         let bytes = jpeg_of(&inks, picture.size(), colours, |_| ());
@@ -76,10 +69,7 @@ fn transparency_is_laid_over_white_and_sixteen_bits_become_eight() {
         let picture = Picture::decode(&saved(fading.clone(), format)).unwrap();
         assert_eq!(picture.pixels(), [255, 0, 55, 255, 204, 215, 255, 255, 255]);
     }
-    let deep = saved(
-        ImageBuffer::from_pixel(1, 1, Luma([0x8080_u16])),
-        ImageFormat::Png,
-    );
+    let deep = saved(ImageBuffer::from_pixel(1, 1, Luma([0x8080_u16])), ImageFormat::Png);
     assert_eq!(Picture::decode(&deep).unwrap().pixels(), [0x80; 3]);
 }
 
@@ -92,27 +82,15 @@ fn each_exif_orientation_comes_out_upright() {
         let (width, height) = if swapped { (32, 48) } else { (48, 32) };
         let coded = painted(width, height, |x, y| {
             let (x, y) = if swapped { (y, x) } else { (x, y) };
-            let x = if mirror == 1 || mirror == 2 {
-                47 - x
-            } else {
-                x
-            };
+            let x = if mirror == 1 || mirror == 2 { 47 - x } else { x };
             upright.0[(x, if mirror >= 2 { 31 - y } else { y })].0
         });
-        let exif = [
-            b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0",
-            &[tag][..],
-            &[0; 7],
-        ]
-        .concat();
+        let exif = [b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0", &[tag][..], &[0; 7]].concat();
         let bytes = jpeg(&coded, |encoder| encoder.add_exif_metadata(&exif).unwrap());
         assert_shows(&bytes, &upright);
         assert_eq!(Header::read(&bytes).unwrap().plain_jpeg, tag == 1);
         let small = Size::new(12, 8);
-        assert_eq!(
-            Picture::decode_resized(&bytes, small).unwrap().size(),
-            small
-        );
+        assert_eq!(Picture::decode_resized(&bytes, small).unwrap().size(), small);
     }
 }
 
@@ -123,10 +101,7 @@ fn reduced_decoding_agrees_with_resizing_the_full_picture() {
         // At an eighth, colour that was coded at half width is repeated, not interpolated.
         for (factor, tolerance) in [(0.7, 2.0), (0.45, 3.0), (0.24, 5.0), (0.12, 12.0)] {
             let size = picture.size().scaled(factor);
-            let expected = picture
-                .clone()
-                .resampled(Window::whole(picture.size()), size)
-                .unwrap();
+            let expected = picture.clone().resampled(Window::whole(picture.size()), size).unwrap();
             let reduced = Picture::decode_resized(&bytes, size).unwrap();
             let distance = distance(reduced.pixels(), expected.pixels());
             assert!(distance < tolerance, "{size}: {distance}");
@@ -145,11 +120,7 @@ fn a_file_cut_anywhere_in_its_pixels_is_refused() {
             for length in 0..bytes.len() {
                 // Losing only the end marker or a checksum may pass, if it costs no pixel.
                 if let Ok(cut) = Picture::decode_resized(&bytes[..length], size) {
-                    assert!(
-                        cut == whole,
-                        "kind {kind}: {length} of {} bytes",
-                        bytes.len()
-                    );
+                    assert!(cut == whole, "kind {kind}: {length} of {} bytes", bytes.len());
                 }
             }
         }
@@ -158,20 +129,13 @@ fn a_file_cut_anywhere_in_its_pixels_is_refused() {
 
 #[test]
 fn a_jpeg_that_ends_properly_but_lacks_pixels_is_refused() {
-    for (kind, bytes) in KINDS
-        .map(|setup| jpeg(&waves(200, 200), setup))
-        .iter()
-        .enumerate()
-    {
+    for (kind, bytes) in KINDS.map(|setup| jpeg(&waves(200, 200), setup)).iter().enumerate() {
         let half = &bytes[..bytes.len() / 2];
         let zeroed = [half, &vec![0; half.len()]].concat();
         for size in [Size::new(200, 200), Size::new(50, 50)] {
             let closed = Picture::decode_resized(&[half, &[0xff, 0xd9]].concat(), size);
             assert!(closed.is_err(), "kind {kind}, closed early");
-            assert!(
-                Picture::decode_resized(&zeroed, size).is_err(),
-                "kind {kind}, zero-filled"
-            );
+            assert!(Picture::decode_resized(&zeroed, size).is_err(), "kind {kind}, zero-filled");
         }
     }
 }
@@ -189,10 +153,7 @@ fn trailing_bytes_and_padding_in_the_header_are_harmless() {
 #[test]
 fn a_huge_picture_is_refused_from_its_header() {
     let mut bytes = waves(8, 8).to_jpeg(90).unwrap();
-    let frame = bytes
-        .windows(2)
-        .position(|marker| marker == [0xff, 0xc0])
-        .unwrap();
+    let frame = bytes.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
     bytes[frame + 5..frame + 9].fill(0xf0);
     assert!(matches!(Header::read(&bytes), Err(Error::TooLarge(_))));
 }
@@ -200,8 +161,5 @@ fn a_huge_picture_is_refused_from_its_header() {
 #[test]
 fn other_files_are_told_apart_from_damaged_pictures() {
     assert!(matches!(Picture::decode(b""), Err(Error::Empty)));
-    assert!(matches!(
-        Picture::decode(b"<html>404</html>"),
-        Err(Error::UnknownFormat)
-    ));
+    assert!(matches!(Picture::decode(b"<html>404</html>"), Err(Error::UnknownFormat)));
 }
