@@ -53,11 +53,7 @@ fn time(spec: &TrainSpec, lanes: usize, images: usize) -> Result<(), fieldmark_c
     let mut pixels = vec![0; images * spec.network.side.pow(2) as usize * 3];
     rand_chacha::ChaCha8Rng::seed_from_u64(0).fill_bytes(&mut pixels);
     let labels: Vec<_> = (0..images as u32).map(|image| image % 196).collect();
-    let lane = Lane {
-        pixels: &pixels,
-        labels: &labels,
-        dropout_seeds: &vec![0; images],
-    };
+    let lane = Lane { pixels: &pixels, labels: &labels, dropout_seeds: &vec![0; images] };
 
     let mut replica = Replica::new(spec, device, None)?;
     let step = median_seconds(|| {
@@ -74,10 +70,7 @@ fn time(spec: &TrainSpec, lanes: usize, images: usize) -> Result<(), fieldmark_c
     let inference = median_seconds(|| classifier.logits(&batch).map(drop))?;
 
     let [training, inference] = [step, inference].map(|seconds| (lanes * images) as f64 / seconds);
-    println!(
-        "{}: training {training:.1} images/s, inference {inference:.1}",
-        device.describe()
-    );
+    println!("{}: training {training:.1} images/s, inference {inference:.1}", device.describe());
     Ok(())
 }
 

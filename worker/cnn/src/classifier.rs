@@ -24,11 +24,7 @@ impl Classifier {
         let parameters = weights.fold_norms(&network);
         let network = network.without_norms();
         engine.load(&network, &parameters);
-        Ok(Self {
-            spec: *spec,
-            network,
-            engine,
-        })
+        Ok(Self { spec: *spec, network, engine })
     }
 
     /// From RGB `[images, side, side, 3]` to `[images, classes]`. On the CPU an image's logits are
@@ -43,8 +39,6 @@ impl Classifier {
 
 impl fmt::Debug for Classifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Classifier")
-            .field("spec", &self.spec)
-            .finish_non_exhaustive()
+        f.debug_struct("Classifier").field("spec", &self.spec).finish_non_exhaustive()
     }
 }

@@ -38,11 +38,7 @@ impl Device {
                 open_gpu(index).is_ok_and(|gpu| gpu.supports_dtype(burn::tensor::DType::BF16))
             }
         };
-        if has_bf16 {
-            Precision::Bf16
-        } else {
-            Precision::F32
-        }
+        if has_bf16 { Precision::Bf16 } else { Precision::F32 }
     }
 
     /// The device with its instruction set, such as `cpu (avx512-bf16)`.
@@ -71,23 +67,15 @@ pub(crate) fn instruction_set() -> Result<Isa, Error> {
 
 fn find_instruction_set(asked: &str) -> Result<Isa, Error> {
     let available = Isa::available();
-    let found = available
-        .iter()
-        .find(|isa| asked.is_empty() || isa.name() == asked);
+    let found = available.iter().find(|isa| asked.is_empty() || isa.name() == asked);
     found.copied().ok_or_else(|| {
         let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
-        Error::InstructionSet {
-            asked: asked.to_owned(),
-            offered: names.join(", "),
-        }
+        Error::InstructionSet { asked: asked.to_owned(), offered: names.join(", ") }
     })
 }
 
 pub(crate) fn open_gpu(index: usize) -> Result<burn::tensor::Device, Error> {
-    cuda::open(index).map_err(|reason| Error::Unavailable {
-        device: Device::Cuda(index),
-        reason,
-    })
+    cuda::open(index).map_err(|reason| Error::Unavailable { device: Device::Cuda(index), reason })
 }
 
 /// burn and cudarc panic on a missing library, so each is looked for before it is used.

@@ -8,18 +8,9 @@ pub enum Error {
     NotFinite,
 
     #[error("{architecture} takes crops of {least} to {most} pixels a side, not {side}")]
-    Side {
-        architecture: Architecture,
-        side: u32,
-        least: u32,
-        most: u32,
-    },
+    Side { architecture: Architecture, side: u32, least: u32, most: u32 },
     #[error("{name} must be {allowed}, not {value}")]
-    Setting {
-        name: &'static str,
-        allowed: &'static str,
-        value: f64,
-    },
+    Setting { name: &'static str, allowed: &'static str, value: f64 },
 
     #[error("cannot use {device}: {reason}")]
     Unavailable { device: Device, reason: String },
@@ -36,10 +27,7 @@ pub enum Error {
         "the file's format is `{found}`, but this build reads `{expected}`; \
          use the version of fieldmark that wrote it"
     )]
-    Format {
-        found: String,
-        expected: &'static str,
-    },
+    Format { found: String, expected: &'static str },
     #[error("the weights have no tensor `{name}`; check that they were made for this model")]
     MissingTensor { name: String },
     #[error(
@@ -51,11 +39,7 @@ pub enum Error {
         "tensor `{name}` has shape {found:?}, not {expected:?}; \
          check that the weights were made for this model"
     )]
-    TensorShape {
-        name: String,
-        found: Vec<usize>,
-        expected: Vec<usize>,
-    },
+    TensorShape { name: String, found: Vec<usize>, expected: Vec<usize> },
     #[error("tensor `{name}` holds {found} values; save the weights as F32")]
     TensorType { name: String, found: String },
     #[error("tensor `{name}` holds values that are not finite; use other weights")]
@@ -64,11 +48,7 @@ pub enum Error {
     #[error("{bytes} bytes are not a whole number of {side}x{side} RGB images")]
     Pixels { bytes: usize, side: usize },
     #[error("a lane has {images} images, {labels} labels and {seeds} dropout seeds")]
-    Lane {
-        images: usize,
-        labels: usize,
-        seeds: usize,
-    },
+    Lane { images: usize, labels: usize, seeds: usize },
     #[error("label {label} is not among the model's {classes} classes")]
     Label { label: u32, classes: usize },
     #[error("a gradient of {found} bytes does not fit this model, whose gradients take {expected}")]
@@ -85,10 +65,6 @@ impl Error {
         allowed: &'static str,
         value: f64,
     ) -> Result<(), Self> {
-        valid.then_some(()).ok_or(Self::Setting {
-            name,
-            allowed,
-            value,
-        })
+        valid.then_some(()).ok_or(Self::Setting { name, allowed, value })
     }
 }

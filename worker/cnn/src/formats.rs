@@ -14,10 +14,7 @@ use crate::optimizer::OptimizerState;
 use crate::weights::Weights;
 use crate::{Architecture, Error, NetworkSpec, Precision, models};
 
-const _: () = assert!(
-    cfg!(target_endian = "little"),
-    "stored values are little-endian"
-);
+const _: () = assert!(cfg!(target_endian = "little"), "stored values are little-endian");
 
 /// The only metadata key, since safetensors writes several in no fixed order.
 const FORMAT_KEY: &str = "fieldmark_format";
@@ -84,17 +81,9 @@ pub fn write_model(network: &Network, weights: &Weights) -> Vec<u8> {
 
 pub fn write_snapshot(weights: &Weights, optimizer: &OptimizerState) -> Vec<u8> {
     let steps = optimizer.steps.to_le_bytes();
-    let arrays = [
-        ("parameters", &weights.parameters),
-        ("statistics", &weights.statistics),
-    ];
+    let arrays = [("parameters", &weights.parameters), ("statistics", &weights.statistics)];
     let tensors = (arrays.into_iter())
-        .chain(
-            optimizer
-                .moments
-                .iter()
-                .map(|(name, values)| (*name, values)),
-        )
+        .chain(optimizer.moments.iter().map(|(name, values)| (*name, values)))
         .map(|(name, values)| (name, Dtype::F32, values.len(), bytemuck::cast_slice(values)))
         .chain([("steps", Dtype::U64, 1, &steps[..])])
         .map(|(name, dtype, len, bytes)| {
@@ -114,14 +103,8 @@ pub fn read_snapshot(
     let file = SafeTensors::deserialize(bytes)?;
     let steps = find(&file, "steps", &[1], &[Dtype::U64])?;
     optimizer.steps = bytemuck::pod_read_unaligned(steps.data());
-    let arrays = [
-        ("parameters", &mut weights.parameters),
-        ("statistics", &mut weights.statistics),
-    ];
-    let moments = optimizer
-        .moments
-        .iter_mut()
-        .map(|(name, values)| (*name, values));
+    let arrays = [("parameters", &mut weights.parameters), ("statistics", &mut weights.statistics)];
+    let moments = optimizer.moments.iter_mut().map(|(name, values)| (*name, values));
     for (name, values) in arrays.into_iter().chain(moments) {
         let view = find(&file, name, &[values.len()], &[Dtype::F32])?;
         bytemuck::cast_slice_mut(values).copy_from_slice(view.data());
@@ -138,11 +121,7 @@ fn open_model<'a>(network: &Network, bytes: &'a [u8]) -> Result<SafeTensors<'a>,
     let file = SafeTensors::deserialize(bytes)?;
     // ResNet-34 holds every tensor of ResNet-18, and would otherwise load as one without a word.
     let known: HashSet<_> = network.tensors.iter().map(|spec| &spec.name[..]).collect();
-    if network
-        .backbone()
-        .iter()
-        .all(|spec| file.tensor(&spec.name).is_ok())
-    {
+    if network.backbone().iter().all(|spec| file.tensor(&spec.name).is_ok()) {
         let unknown = |name: &&str| !known.contains(name) && !name.ends_with("num_batches_tracked");
         if let Some(name) = file.names().into_iter().filter(unknown).min() {
             return Err(Error::UnexpectedTensor { name: name.into() });
@@ -153,16 +132,11 @@ fn open_model<'a>(network: &Network, bytes: &'a [u8]) -> Result<SafeTensors<'a>,
 
 fn format_of(bytes: &[u8]) -> Result<Option<String>, Error> {
     let (_, header) = SafeTensors::read_metadata(bytes)?;
-    Ok(header
-        .metadata()
-        .as_ref()
-        .and_then(|keys| keys.get(FORMAT_KEY).cloned()))
+    Ok(header.metadata().as_ref().and_then(|keys| keys.get(FORMAT_KEY).cloned()))
 }
 
 fn check_format(found: String, expected: &'static str) -> Result<(), Error> {
-    (found == expected)
-        .then_some(())
-        .ok_or(Error::Format { found, expected })
+    (found == expected).then_some(()).ok_or(Error::Format { found, expected })
 }
 
 fn find<'a>(

@@ -39,12 +39,7 @@ impl Gradient {
     /// A gradient of `samples` samples whose statistics and values are still to be written.
     pub(crate) fn unfilled(network: &Network, isa: Isa, pool: &Pool, samples: u32) -> Self {
         let (len, values_start, precision) = layout(network);
-        let mut gradient = Self {
-            bytes: pool.take(len),
-            values_start,
-            precision,
-            isa,
-        };
+        let mut gradient = Self { bytes: pool.take(len), values_start, precision, isa };
         gradient.bytes[..HEADER_BYTES].fill(0);
         gradient.header_mut().samples = samples;
         gradient
@@ -56,11 +51,7 @@ impl Gradient {
     /// # Panics
     /// If the two belong to different networks.
     pub fn add(&mut self, other: &Gradient) {
-        assert_eq!(
-            self.layout(),
-            other.layout(),
-            "gradients of different networks"
-        );
+        assert_eq!(self.layout(), other.layout(), "gradients of different networks");
         let (header, isa) = (self.header_mut(), other.isa);
         header.loss_sum += other.loss_sum();
         header.correct = header.correct.saturating_add(other.correct());
@@ -135,10 +126,9 @@ impl Gradient {
     ) {
         let samples = self.samples() as f32;
         let unbias = count as f32 / (count - 1).max(1) as f32;
-        for (place, values, factor) in [
-            (&norm.mean, mean, samples),
-            (&norm.variance, variance, samples * unbias),
-        ] {
+        for (place, values, factor) in
+            [(&norm.mean, mean, samples), (&norm.variance, variance, samples * unbias)]
+        {
             for (to, value) in self.statistics_mut()[place.clone()].iter_mut().zip(values) {
                 *to = value * factor;
             }
@@ -196,17 +186,11 @@ impl fmt::Debug for Gradient {
 fn layout(network: &Network) -> (usize, usize, Precision) {
     let start = HEADER_BYTES + network.statistics * size_of::<f32>();
     let value_bytes = with_element!(network.precision, T => size_of::<T>());
-    (
-        start + network.parameters * value_bytes,
-        start,
-        network.precision,
-    )
+    (start + network.parameters * value_bytes, start, network.precision)
 }
 
 fn add<T: Element>(isa: Isa, sums: &mut [T], terms: &[T]) {
-    let tasks = sums
-        .par_chunks_mut(VALUES_PER_TASK)
-        .zip(terms.par_chunks(VALUES_PER_TASK));
+    let tasks = sums.par_chunks_mut(VALUES_PER_TASK).zip(terms.par_chunks(VALUES_PER_TASK));
     tasks.for_each(|(sums, terms)| {
         vectorized!(isa, {
             for (sum, term) in sums.iter_mut().zip(terms) {

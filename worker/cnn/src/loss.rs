@@ -15,11 +15,7 @@ pub struct Loss {
 pub fn cross_entropy(logits: &[f32], labels: &[u32], smoothing: f32) -> Loss {
     let classes = logits.len() / labels.len();
     let smoothing = f64::from(smoothing);
-    let mut loss = Loss {
-        sum: 0.0,
-        correct: 0,
-        gradient: Vec::with_capacity(logits.len()),
-    };
+    let mut loss = Loss { sum: 0.0, correct: 0, gradient: Vec::with_capacity(logits.len()) };
     for (row, &label) in logits.chunks(classes).zip(labels) {
         let best = (0..classes).fold(0, |best, at| if row[at] > row[best] { at } else { best });
         loss.correct += u32::from(best == label as usize);
@@ -31,11 +27,7 @@ pub fn cross_entropy(logits: &[f32], labels: &[u32], smoothing: f32) -> Loss {
             loss.sum -= target * (x - log_total);
             let slope = (x - log_total).exp() - target;
             // Smaller slopes would only seed subnormal numbers in the layers below.
-            loss.gradient.push(if slope.abs() < 1e-12 {
-                0.0
-            } else {
-                slope as f32
-            });
+            loss.gradient.push(if slope.abs() < 1e-12 { 0.0 } else { slope as f32 });
         }
     }
     loss
@@ -50,19 +42,8 @@ mod tests {
         let loss = cross_entropy(&[1.0, 2.0, 0.5, -1.0, 0.0, 3.0], &[1, 0], 0.1);
         assert!((loss.sum - 4.446_919_35).abs() < 1e-7);
         assert_eq!(loss.correct, 1);
-        let expected = [
-            0.197_890_6,
-            -0.304_801_6,
-            0.106_911,
-            -0.916_185_5,
-            0.013_279_3,
-            0.902_906_2,
-        ];
-        assert!(
-            loss.gradient
-                .iter()
-                .zip(expected)
-                .all(|(a, b)| (a - b).abs() < 1e-6)
-        );
+        let expected =
+            [0.197_890_6, -0.304_801_6, 0.106_911, -0.916_185_5, 0.013_279_3, 0.902_906_2];
+        assert!(loss.gradient.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6));
     }
 }

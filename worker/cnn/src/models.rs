@@ -6,12 +6,7 @@ use crate::{Architecture, Error, NetworkSpec};
 pub fn build(spec: &NetworkSpec) -> Result<Network, Error> {
     let classes = spec.classes;
     spec.architecture.check_side(spec.side)?;
-    Error::require(
-        classes > 0,
-        "the number of classes",
-        "positive",
-        classes as f64,
-    )?;
+    Error::require(classes > 0, "the number of classes", "positive", classes as f64)?;
     let builder = Builder::new(spec.side as usize, spec.precision);
     Ok(match spec.architecture {
         Architecture::AlexNet => alexnet(builder, classes),
@@ -26,14 +21,8 @@ pub fn build(spec: &NetworkSpec) -> Result<Network, Error> {
 fn alexnet(mut net: Builder, classes: usize) -> Network {
     let pool = Layer::MaxPool { padding: 0 };
     let normalise_and_pool = [Layer::ResponseNorm, pool.clone()];
-    let first = Filters {
-        padding: 2,
-        ..Filters::new(96, 11, 4)
-    };
-    let halves = |count, kernel| Filters {
-        groups: 2,
-        ..Filters::new(count, kernel, 1)
-    };
+    let first = Filters { padding: 2, ..Filters::new(96, 11, 4) };
+    let halves = |count, kernel| Filters { groups: 2, ..Filters::new(count, kernel, 1) };
     for (name, filters, after) in [
         ("conv1", first, &normalise_and_pool[..]),
         ("conv2", halves(256, 5), &normalise_and_pool[..]),
@@ -80,11 +69,7 @@ fn basic_path(width: usize, stride: usize) -> Vec<Filters> {
 }
 
 fn bottleneck_path(width: usize, stride: usize) -> Vec<Filters> {
-    vec![
-        Filters::new(width, 1, 1),
-        Filters::new(width, 3, stride),
-        Filters::new(4 * width, 1, 1),
-    ]
+    vec![Filters::new(width, 1, 1), Filters::new(width, 3, stride), Filters::new(4 * width, 1, 1)]
 }
 
 pub fn residual_block(net: &mut Builder, name: &str, path: &[Filters]) {
@@ -123,20 +108,11 @@ mod tests {
             (Architecture::ResNet34, 21_797_672),
             (Architecture::ResNet50, 25_557_032),
         ] {
-            let spec = NetworkSpec {
-                architecture,
-                classes: 1000,
-                side: 224,
-                precision: Precision::F32,
-            };
+            let spec =
+                NetworkSpec { architecture, classes: 1000, side: 224, precision: Precision::F32 };
             let network = build(&spec).unwrap();
             assert_eq!(network.parameters, parameters, "{architecture}");
-            assert!(
-                network
-                    .convolutions()
-                    .enumerate()
-                    .all(|(at, conv)| at == conv.index)
-            );
+            assert!(network.convolutions().enumerate().all(|(at, conv)| at == conv.index));
         }
     }
 }

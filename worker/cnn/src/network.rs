@@ -131,10 +131,7 @@ impl Network {
 
     pub fn count_images(&self, pixels: &[u8]) -> Result<usize, Error> {
         if !pixels.len().is_multiple_of(self.image_bytes()) {
-            return Err(Error::Pixels {
-                bytes: pixels.len(),
-                side: self.side,
-            });
+            return Err(Error::Pixels { bytes: pixels.len(), side: self.side });
         }
         Ok(pixels.len() / self.image_bytes())
     }
@@ -153,13 +150,7 @@ pub struct Filters {
 impl Filters {
     /// One group, padded by half the kernel.
     pub fn new(count: usize, kernel: usize, stride: usize) -> Self {
-        Self {
-            count,
-            kernel,
-            stride,
-            padding: kernel / 2,
-            groups: 1,
-        }
+        Self { count, kernel, stride, padding: kernel / 2, groups: 1 }
     }
 }
 
@@ -209,10 +200,7 @@ impl Builder {
     /// A linear layer with a ReLU, whose weights have variance `gain / inputs`.
     pub fn linear(&mut self, name: &str, outputs: usize, gain: f32) -> Conv {
         let (side, channels) = self.shape;
-        let geometry = self.advance(Filters {
-            padding: 0,
-            ..Filters::new(outputs, side, 1)
-        });
+        let geometry = self.advance(Filters { padding: 0, ..Filters::new(outputs, side, 1) });
         let inputs = side * side * channels;
         self.with_bias(name, geometry, vec![outputs, inputs], gain / inputs as f32)
     }
@@ -236,10 +224,7 @@ impl Builder {
     pub fn head(mut self, name: &str, classes: usize) -> Network {
         self.push(Layer::Average);
         let head = self.linear(name, classes, 1.0 / 3.0);
-        self.push(Layer::Conv(Conv {
-            relu: false,
-            ..head
-        }));
+        self.push(Layer::Conv(Conv { relu: false, ..head }));
         self.network.classes = classes;
         self.network
     }
@@ -297,12 +282,7 @@ impl Builder {
         variance: f32,
     ) -> Range<usize> {
         let name = format!("{name}.weight");
-        self.tensor(
-            name,
-            shape,
-            Role::Weight(geometry),
-            Init::Variance(variance),
-        )
+        self.tensor(name, shape, Role::Weight(geometry), Init::Variance(variance))
     }
 
     fn vector(&mut self, name: String, role: Role, value: f32) -> Range<usize> {
@@ -316,13 +296,7 @@ impl Builder {
         };
         let place = *end..*end + shape.iter().product::<usize>();
         *end = place.end;
-        self.network.tensors.push(TensorSpec {
-            name,
-            shape,
-            role,
-            place: place.clone(),
-            init,
-        });
+        self.network.tensors.push(TensorSpec { name, shape, role, place: place.clone(), init });
         place
     }
 }

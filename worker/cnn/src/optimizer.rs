@@ -39,11 +39,7 @@ impl OptimizerState {
             Optimizer::Sgd => &["momentum"],
         };
         let zeros = |&name| (name, Pool::default().zeros(parameters));
-        Self {
-            weight_decay,
-            steps: 0,
-            moments: names.iter().map(zeros).collect(),
-        }
+        Self { weight_decay, steps: 0, moments: names.iter().map(zeros).collect() }
     }
 
     pub fn step(
@@ -63,10 +59,8 @@ impl OptimizerState {
         };
         for (running, sum) in weights.statistics.iter_mut().zip(total.statistics()) {
             let mean = sum * step.per_sample;
-            *running = flush(
-                (1.0 - STATISTICS_MOMENTUM) * *running + STATISTICS_MOMENTUM * mean,
-                1e-30,
-            );
+            *running =
+                flush((1.0 - STATISTICS_MOMENTUM) * *running + STATISTICS_MOMENTUM * mean, 1e-30);
         }
         with_element!(total.precision(), T => {
             let tasks = self.tasks::<T>(network, &mut weights.parameters, total.values());
@@ -98,9 +92,7 @@ impl OptimizerState {
                     gradient: gradient.split_off(run).expect(FITS),
                     weights: weights.split_off_mut(run).expect(FITS),
                     first: first.split_off_mut(run).expect(FITS),
-                    second: second
-                        .as_mut()
-                        .map(|rest| rest.split_off_mut(run).expect(FITS)),
+                    second: second.as_mut().map(|rest| rest.split_off_mut(run).expect(FITS)),
                 });
             }
         }
@@ -195,16 +187,8 @@ mod tests {
     /// The expected values are `torch.optim`'s in f64, with rate 0.1 and decay 0.05 or none.
     #[test]
     fn steps_match_pytorch() {
-        let adamw = [
-            [0.3975, 0.4],
-            [0.451_462_85, 0.455_950_35],
-            [0.460_222_9, 0.466_967_72],
-        ];
-        let sgd = [
-            [0.4725, 0.475],
-            [0.545_387_5, 0.5525],
-            [0.558_259_3, 0.572_25],
-        ];
+        let adamw = [[0.3975, 0.4], [0.451_462_85, 0.455_950_35], [0.460_222_9, 0.466_967_72]];
+        let sgd = [[0.4725, 0.475], [0.545_387_5, 0.5525], [0.558_259_3, 0.572_25]];
         let (network, isa) = (network(Precision::F32), Isa::available()[0]);
         for (optimizer, expected) in [(Optimizer::AdamW, adamw), (Optimizer::Sgd, sgd)] {
             let mut state = OptimizerState::new(optimizer, 0.05, network.parameters);
@@ -249,9 +233,7 @@ mod tests {
         };
         for optimizer in [Optimizer::AdamW, Optimizer::Sgd] {
             for precision in [Precision::F32, Precision::Bf16] {
-                let all = Isa::available()
-                    .into_iter()
-                    .map(|isa| digest(isa, optimizer, precision));
+                let all = Isa::available().into_iter().map(|isa| digest(isa, optimizer, precision));
                 assert!(Vec::from_iter(all).windows(2).all(|two| two[0] == two[1]));
             }
         }

@@ -100,11 +100,7 @@ impl Replica {
         let images = self.network.count_images(lane.pixels)?;
         let (labels, seeds) = (lane.labels.len(), lane.dropout_seeds.len());
         if labels != images || seeds != images {
-            return Err(Error::Lane {
-                images,
-                labels,
-                seeds,
-            });
+            return Err(Error::Lane { images, labels, seeds });
         }
         let classes = self.network.classes;
         if let Some(&label) = lane.labels.iter().find(|&&label| label as usize >= classes) {
@@ -134,13 +130,7 @@ impl Replica {
         if !total.is_finite() {
             return Err(Error::NotFinite);
         }
-        (self.optimizer).step(
-            self.isa,
-            &self.network,
-            &mut self.weights,
-            total,
-            learning_rate,
-        );
+        (self.optimizer).step(self.isa, &self.network, &mut self.weights, total, learning_rate);
         self.loaded = false;
         Ok(())
     }

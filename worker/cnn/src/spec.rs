@@ -21,12 +21,7 @@ impl Architecture {
         if (least..=most).contains(&side) {
             return Ok(());
         }
-        Err(Error::Side {
-            architecture: self,
-            side,
-            least,
-            most,
-        })
+        Err(Error::Side { architecture: self, side, least, most })
     }
 }
 

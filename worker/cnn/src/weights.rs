@@ -54,10 +54,7 @@ impl Weights {
     /// The parameters for [`Network::without_norms`]: with `s = scale / √(variance + ε)`, a
     /// filter is multiplied by `s` and its bias is `shift − mean · s`.
     pub fn fold_norms(self, network: &Network) -> Buffer<f32> {
-        let Self {
-            mut parameters,
-            statistics,
-        } = self;
+        let Self { mut parameters, statistics } = self;
         for conv in network.convolutions() {
             let Some(norm) = &conv.norm else { continue };
             let factors: Vec<f32> = (parameters[norm.scale.clone()].iter())
@@ -65,9 +62,7 @@ impl Weights {
                 .map(|(scale, variance)| scale / (variance + NORM_EPSILON).sqrt())
                 .collect();
             for row in parameters[conv.weight.clone()].chunks_mut(factors.len()) {
-                row.iter_mut()
-                    .zip(&factors)
-                    .for_each(|(weight, factor)| *weight *= factor);
+                row.iter_mut().zip(&factors).for_each(|(weight, factor)| *weight *= factor);
             }
             let means = statistics[norm.mean.clone()].iter().zip(&factors);
             for (bias, (mean, factor)) in parameters[conv.bias.clone()].iter_mut().zip(means) {

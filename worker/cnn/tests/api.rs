@@ -15,12 +15,7 @@ const PRECISIONS: [Precision; 2] = [Precision::F32, Precision::Bf16];
 
 fn spec(architecture: Architecture, side: u32, precision: Precision) -> TrainSpec {
     TrainSpec {
-        network: NetworkSpec {
-            architecture,
-            classes: CLASSES,
-            side,
-            precision,
-        },
+        network: NetworkSpec { architecture, classes: CLASSES, side, precision },
         optimizer: Optimizer::AdamW,
         weight_decay: 0.05,
         label_smoothing: 0.1,
@@ -58,26 +53,16 @@ impl Batch {
             }));
         }
         let seeds = (0..images).map(|_| rng.random()).collect();
-        Self {
-            pixels,
-            labels,
-            seeds,
-        }
+        Self { pixels, labels, seeds }
     }
 
     fn lane(&self) -> Lane<'_> {
-        Lane {
-            pixels: &self.pixels,
-            labels: &self.labels,
-            dropout_seeds: &self.seeds,
-        }
+        Lane { pixels: &self.pixels, labels: &self.labels, dropout_seeds: &self.seeds }
     }
 }
 
 fn gradient(replica: &mut Replica, spec: &TrainSpec, images: usize, seed: u64) -> Gradient {
-    replica
-        .gradient(&Batch::new(spec, images, seed).lane())
-        .unwrap()
+    replica.gradient(&Batch::new(spec, images, seed).lane()).unwrap()
 }
 
 /// Two lanes, one of them odd.
@@ -103,11 +88,9 @@ fn types_cross_threads() {
 
 #[test]
 fn weights_are_the_same_for_any_thread_count() {
-    for (architecture, side) in [
-        (Architecture::ResNet18, 112),
-        (Architecture::ResNet50, 48),
-        (Architecture::AlexNet, 99),
-    ] {
+    for (architecture, side) in
+        [(Architecture::ResNet18, 112), (Architecture::ResNet50, 48), (Architecture::AlexNet, 99)]
+    {
         for precision in PRECISIONS {
             let spec = spec(architecture, side, precision);
             let digests = [1, 2, 3].map(|threads| {
@@ -167,10 +150,7 @@ fn lanes_without_norms_add_up_to_the_whole_batch() {
 #[test]
 fn a_restored_replica_carries_on_to_the_same_bits() {
     for optimizer in [Optimizer::AdamW, Optimizer::Sgd] {
-        let spec = TrainSpec {
-            optimizer,
-            ..small()
-        };
+        let spec = TrainSpec { optimizer, ..small() };
         let mut original = replica(&spec);
         step(&mut original, &spec, 0);
         let mut restored = Replica::restore(&spec, Device::Cpu, &original.snapshot()).unwrap();
@@ -188,9 +168,7 @@ fn a_model_serves_as_pretrained_weights_under_a_fresh_head() {
     step(&mut first, &small(), 0);
     let model = first.model();
     check_pretrained(Architecture::ResNet18, &model).unwrap();
-    let second = Replica::new(&small(), Device::Cpu, Some(&model))
-        .unwrap()
-        .model();
+    let second = Replica::new(&small(), Device::Cpu, Some(&model)).unwrap().model();
     for name in SafeTensors::deserialize(&model).unwrap().names() {
         let same = floats(&model, name) == floats(&second, name);
         assert_eq!(same, !name.starts_with("fc."), "{name}");
@@ -202,47 +180,20 @@ fn wrong_files_are_refused_by_name() {
     let resnet18 = replica(&small());
     let model = resnet18.model();
     let resnet34 = replica(&spec(Architecture::ResNet34, 32, Precision::F32)).model();
-    let sgd = TrainSpec {
-        optimizer: Optimizer::Sgd,
-        ..small()
-    };
-    let more_classes = NetworkSpec {
-        classes: 9,
-        ..small().network
-    };
+    let sgd = TrainSpec { optimizer: Optimizer::Sgd, ..small() };
+    let more_classes = NetworkSpec { classes: 9, ..small().network };
     for (result, words) in [
-        (
-            check_pretrained(Architecture::ResNet34, &model),
-            "no tensor `layer1.2.conv1.weight`",
-        ),
+        (check_pretrained(Architecture::ResNet34, &model), "no tensor `layer1.2.conv1.weight`"),
         (
             check_pretrained(Architecture::ResNet18, &resnet34),
             "`layer1.2.bn1.bias` that this model lacks",
         ),
-        (
-            check_pretrained(Architecture::AlexNet, &model),
-            "`conv1.weight` has shape [64, 3, 7, 7]",
-        ),
-        (
-            check_pretrained(Architecture::ResNet18, &model[..model.len() - 1]),
-            "not a whole",
-        ),
-        (
-            check_pretrained(Architecture::ResNet18, &resnet18.snapshot()),
-            "`snapshot/1`",
-        ),
-        (
-            Replica::restore(&small(), Device::Cpu, &model).map(drop),
-            "`model/1`",
-        ),
-        (
-            Replica::restore(&sgd, Device::Cpu, &resnet18.snapshot()).map(drop),
-            "`momentum`",
-        ),
-        (
-            Classifier::load(&more_classes, Device::Cpu, &model).map(drop),
-            "`fc.weight`",
-        ),
+        (check_pretrained(Architecture::AlexNet, &model), "`conv1.weight` has shape [64, 3, 7, 7]"),
+        (check_pretrained(Architecture::ResNet18, &model[..model.len() - 1]), "not a whole"),
+        (check_pretrained(Architecture::ResNet18, &resnet18.snapshot()), "`snapshot/1`"),
+        (Replica::restore(&small(), Device::Cpu, &model).map(drop), "`model/1`"),
+        (Replica::restore(&sgd, Device::Cpu, &resnet18.snapshot()).map(drop), "`momentum`"),
+        (Classifier::load(&more_classes, Device::Cpu, &model).map(drop), "`fc.weight`"),
         (Architecture::AlexNet.check_side(62), "63 to"),
     ] {
         let message = result.unwrap_err().to_string();
@@ -255,20 +206,11 @@ fn malformed_lanes_are_errors() {
     let mut replica = replica(&small());
     let batch = Batch::new(&small(), 2, 0);
     let lane = batch.lane();
-    let cut = replica.gradient(&Lane {
-        pixels: &lane.pixels[1..],
-        ..lane
-    });
+    let cut = replica.gradient(&Lane { pixels: &lane.pixels[1..], ..lane });
     assert!(matches!(cut, Err(Error::Pixels { .. })));
-    let unseeded = replica.gradient(&Lane {
-        dropout_seeds: &[],
-        ..lane
-    });
+    let unseeded = replica.gradient(&Lane { dropout_seeds: &[], ..lane });
     assert!(matches!(unseeded, Err(Error::Lane { .. })));
-    let mislabelled = replica.gradient(&Lane {
-        labels: &[0, 4],
-        ..lane
-    });
+    let mislabelled = replica.gradient(&Lane { labels: &[0, 4], ..lane });
     assert!(matches!(mislabelled, Err(Error::Label { label: 4, .. })));
     let empty = gradient(&mut replica, &small(), 0, 0);
     assert!(matches!(replica.apply(&empty, 1e-3), Err(Error::NoSamples)));
@@ -319,10 +261,9 @@ fn a_diverging_run_is_stopped() {
 
 #[test]
 fn alexnet_learns_from_scratch() {
-    for (optimizer, rate, precision) in [
-        (Optimizer::AdamW, 1e-4, Precision::Bf16),
-        (Optimizer::Sgd, 2e-3, Precision::F32),
-    ] {
+    for (optimizer, rate, precision) in
+        [(Optimizer::AdamW, 1e-4, Precision::Bf16), (Optimizer::Sgd, 2e-3, Precision::F32)]
+    {
         let spec = TrainSpec {
             optimizer,
             weight_decay: 5e-4,
@@ -335,10 +276,7 @@ fn alexnet_learns_from_scratch() {
             total.loss_sum() / 8.0
         }));
         // Chance is ln 4 = 1.39, and smoothing leaves at least 0.35.
-        assert!(
-            losses[35..].iter().sum::<f64>() / 5.0 < 0.7,
-            "{optimizer:?}: {losses:.2?}"
-        );
+        assert!(losses[35..].iter().sum::<f64>() / 5.0 < 0.7, "{optimizer:?}: {losses:.2?}");
     }
 }
 
@@ -351,9 +289,7 @@ fn logits_do_not_depend_on_the_rest_of_the_batch() {
         let mut classifier =
             Classifier::load(&spec.network, Device::Cpu, &replica.model()).unwrap();
         let pixels = Batch::new(&spec, 37, 9).pixels;
-        let alone = pixels
-            .chunks(40 * 40 * 3)
-            .flat_map(|image| classifier.logits(image).unwrap());
+        let alone = pixels.chunks(40 * 40 * 3).flat_map(|image| classifier.logits(image).unwrap());
         assert_eq!(Vec::from_iter(alone), classifier.logits(&pixels).unwrap());
     }
 }
@@ -362,11 +298,7 @@ fn logits_do_not_depend_on_the_rest_of_the_batch() {
 #[ignore = "needs FIELDMARK_TIMM_LOGITS, a folder written by tests/timm_logits.py"]
 fn logits_match_timm() {
     let folder = std::env::var_os("FIELDMARK_TIMM_LOGITS").expect("set FIELDMARK_TIMM_LOGITS");
-    for architecture in [
-        Architecture::ResNet18,
-        Architecture::ResNet34,
-        Architecture::ResNet50,
-    ] {
+    for architecture in [Architecture::ResNet18, Architecture::ResNet34, Architecture::ResNet50] {
         let read = |ending| {
             let path = PathBuf::from(&folder).join(format!("{architecture}.{ending}"));
             std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
@@ -375,12 +307,7 @@ fn logits_match_timm() {
         let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&read("logits"));
         check_pretrained(architecture, &model).unwrap();
         for (precision, tolerance) in PRECISIONS.into_iter().zip([1e-3, 0.75]) {
-            let spec = NetworkSpec {
-                architecture,
-                classes: 1000,
-                side: 224,
-                precision,
-            };
+            let spec = NetworkSpec { architecture, classes: 1000, side: 224, precision };
             let mut classifier = Classifier::load(&spec, Device::Cpu, &model).unwrap();
             let found = classifier.logits(&pixels).unwrap();
             assert_eq!(found.len(), expected.len());

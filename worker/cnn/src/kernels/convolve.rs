@@ -60,11 +60,7 @@ impl Cpu {
         dx: &mut [T],
         add: bool,
     ) {
-        let ending = if add {
-            Ending::Accumulate
-        } else {
-            Ending::Store
-        };
+        let ending = if add { Ending::Accumulate } else { Ending::Store };
         self.sweep(weights, Direction::Backward, dz, dx, ending);
     }
 
@@ -99,10 +95,7 @@ impl Cpu {
         ending: Ending<T>,
     ) {
         let shape = &weights.shape;
-        let mut sides = [
-            (shape.input_len(), shape.channels),
-            (shape.output_len(), shape.filters),
-        ];
+        let mut sides = [(shape.input_len(), shape.channels), (shape.output_len(), shape.filters)];
         let panels = match direction {
             Direction::Forward => &weights.forward,
             Direction::Backward => {
@@ -113,11 +106,7 @@ impl Cpu {
         let [(source_len, source_channels), (target_len, channels)] = sides;
         let images = count_images(source, source_len);
         assert_eq!(target.len(), images * target_len);
-        let target = &Target {
-            values: Disjoint::new(target),
-            channels,
-            ending,
-        };
+        let target = &Target { values: Disjoint::new(target), channels, ending };
         if winograd::suits(shape) {
             let job = winograd::Job::new(shape, direction, panels, source, target);
             dispatch!(weights.isa, simd => job.run(simd));

@@ -14,11 +14,7 @@ unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
 impl<'a, T> Disjoint<'a, T> {
     pub fn new(values: &'a mut [T]) -> Self {
-        Self {
-            start: values.as_mut_ptr(),
-            len: values.len(),
-            borrow: PhantomData,
-        }
+        Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
     }
 
     /// Panics if the piece is out of bounds.

@@ -14,7 +14,7 @@ pub trait Element: Pod + Send + Sync {
     fn widen(self) -> f32;
     /// Rounds each lane to the nearest value of this type.
     fn round<S: Simd>(simd: S, value: S::Vector) -> S::Vector;
-    /// A word in each lane: `first` alone, or paired with `second`. Both must be values of this type.
+    /// A word in each lane: `first`, alone or paired with `second`. Both hold values of this type.
     #[inline(always)]
     fn words<S: Simd>(simd: S, first: S::Vector, second: S::Vector) -> S::Vector {
         match Self::PER_WORD {

@@ -18,14 +18,7 @@ pub struct Geometry {
 impl Geometry {
     /// Height and width.
     pub fn output(&self) -> [usize; 2] {
-        [0, 1].map(|axis| {
-            slide(
-                self.input[axis],
-                self.kernel[axis],
-                self.stride,
-                self.padding,
-            )
-        })
+        [0, 1].map(|axis| slide(self.input[axis], self.kernel[axis], self.stride, self.padding))
     }
 
     /// Whether the kernel covers the whole input once, which makes this a matrix product.
@@ -63,13 +56,7 @@ pub struct Shape {
 
 impl Shape {
     pub fn new(geometry: &Geometry) -> Self {
-        let &Geometry {
-            mut input,
-            mut channels,
-            mut kernel,
-            groups,
-            ..
-        } = geometry;
+        let &Geometry { mut input, mut channels, mut kernel, groups, .. } = geometry;
         assert!(channels.is_multiple_of(groups) && geometry.filters.is_multiple_of(groups));
         if geometry.is_linear() {
             channels *= input[0] * input[1];

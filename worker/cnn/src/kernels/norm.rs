@@ -1,6 +1,6 @@
 //! Batch norm in training (Ioffe and Szegedy, 2015), fused with the residual and the ReLU.
 //!
-//! With `z` a convolution's output as `[pixels, channels]`, `r = 1 / √(variance + ε)` and `n` pixels:
+//! With `z` a convolution's output as `[n, channels]`, and `r = 1 / √(variance + ε)`:
 //!
 //! ```text
 //! y  = relu(γ·r·(z − mean) + β + residual)
@@ -34,11 +34,7 @@ impl Moments {
             (mean as f32, if is_rounding { 0.0 } else { variance as f32 })
         });
         let (mean, variance) = moments.unzip();
-        Self {
-            mean,
-            variance,
-            count,
-        }
+        Self { mean, variance, count }
     }
 }
 
@@ -52,18 +48,11 @@ pub struct Affine {
 
 impl Affine {
     pub fn new(moments: &Moments, scale: &[f32], shift: &[f32], epsilon: f32) -> Self {
-        let reciprocal: Vec<_> = moments
-            .variance
-            .iter()
-            .map(|v| 1.0 / (v + epsilon).sqrt())
-            .collect();
+        let reciprocal: Vec<_> =
+            moments.variance.iter().map(|v| 1.0 / (v + epsilon).sqrt()).collect();
         Self {
             mean: moments.mean.clone(),
-            factor: scale
-                .iter()
-                .zip(&reciprocal)
-                .map(|(scale, r)| scale * r)
-                .collect(),
+            factor: scale.iter().zip(&reciprocal).map(|(scale, r)| scale * r).collect(),
             shift: shift.to_vec(),
             reciprocal,
         }
@@ -72,11 +61,7 @@ impl Affine {
     /// The terms for [`affine`], cut to a length that the compiler can see.
     #[inline(always)]
     pub(super) fn terms(&self, channels: usize) -> [&[f32]; 3] {
-        [
-            &self.mean[..channels],
-            &self.factor[..channels],
-            &self.shift[..channels],
-        ]
+        [&self.mean[..channels], &self.factor[..channels], &self.shift[..channels]]
     }
 }
 
@@ -161,9 +146,7 @@ impl Cpu {
     ) -> Vec<f64> {
         let task_len = task_len(dy.len(), channels);
         let mut parts = self.pool.take(dy.len().div_ceil(task_len) * 2 * channels);
-        let tasks = dy
-            .par_chunks_mut(task_len)
-            .zip(parts.par_chunks_mut(2 * channels));
+        let tasks = dy.par_chunks_mut(task_len).zip(parts.par_chunks_mut(2 * channels));
         tasks.enumerate().for_each(|(task, (dy, sums))| {
             let start = task * task_len;
             let mask = match mask {
@@ -197,14 +180,7 @@ impl<'a> Slopes<'a> {
             offset.push((share * d_shift[channel]) as f32);
         }
         let d_shift = d_shift.iter().map(|&sum| sum as f32).collect();
-        (
-            Self {
-                norm,
-                per_z,
-                offset,
-            },
-            [d_scale, d_shift],
-        )
+        (Self { norm, per_z, offset }, [d_scale, d_shift])
     }
 
     /// Replaces `z` with `dz`.
@@ -233,10 +209,7 @@ fn task_len(len: usize, channels: usize) -> usize {
 fn add_parts(parts: &[f32], len: usize) -> Vec<f64> {
     let mut totals = vec![0.0; len];
     for part in parts.chunks_exact(len) {
-        totals
-            .iter_mut()
-            .zip(part)
-            .for_each(|(total, &sum)| *total += f64::from(sum));
+        totals.iter_mut().zip(part).for_each(|(total, &sum)| *total += f64::from(sum));
     }
     totals
 }

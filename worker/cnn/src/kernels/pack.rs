@@ -73,11 +73,7 @@ impl Layout {
     fn new<S: Simd, T: Element>(shape: &Shape, depth: usize, width: usize) -> Self {
         Self {
             groups: shape.groups,
-            taps: if winograd::suits(shape) {
-                winograd::POINTS
-            } else {
-                shape.taps()
-            },
+            taps: if winograd::suits(shape) { winograd::POINTS } else { shape.taps() },
             depth,
             words: depth.div_ceil(T::PER_WORD),
             width,
@@ -117,9 +113,7 @@ impl Cpu {
         backward: bool,
     ) -> Packed<T> {
         let transformed = winograd::suits(shape).then(|| {
-            let mut points = self
-                .pool
-                .take(weights.len() / shape.taps() * winograd::POINTS);
+            let mut points = self.pool.take(weights.len() / shape.taps() * winograd::POINTS);
             winograd::transform_weights(simd, weights, &mut points);
             points
         });
@@ -133,61 +127,47 @@ impl Cpu {
         };
         let (mut forward, mut backward) = (panels(ahead), backward.then(|| panels(back)));
         let to_forward = Disjoint::new(&mut forward.values);
-        let to_backward = backward
-            .as_mut()
-            .map(|panels| Disjoint::new(&mut panels.values));
+        let to_backward = backward.as_mut().map(|panels| Disjoint::new(&mut panels.values));
 
         // A task rounds a band of `PANEL` rows of one tap and group, and fills both forms from it.
         // The extra line keeps the band's rows from sharing cache sets.
         let pitch = ahead.panels * S::PANEL + 32;
-        (0..shape.groups * back.panels * ahead.taps)
-            .into_par_iter()
-            .for_each(|task| {
-                let (back_panel, tap) = (task / ahead.taps, task % ahead.taps);
-                let (group, first) = (
-                    back_panel / back.panels,
-                    back_panel % back.panels * S::PANEL,
-                );
-                let rows = S::PANEL.min(shape.depth - first);
-                with_scratch(S::PANEL * pitch, |scratch| {
-                    vectorized!(simd, {
-                        let band =
-                            &mut bytemuck::cast_slice_mut::<f32, T>(scratch)[..S::PANEL * pitch];
-                        let start = (tap * shape.depth + first) * shape.filters + group * filters;
-                        for (row, to) in band.chunks_mut(pitch).take(rows).enumerate() {
-                            let from = &weights[start + row * shape.filters..][..filters];
-                            for at in simd.vectors(filters) {
-                                simd.store(to, at, simd.load(from, at));
-                            }
-                            to[filters..].fill(T::zeroed());
+        (0..shape.groups * back.panels * ahead.taps).into_par_iter().for_each(|task| {
+            let (back_panel, tap) = (task / ahead.taps, task % ahead.taps);
+            let (group, first) = (back_panel / back.panels, back_panel % back.panels * S::PANEL);
+            let rows = S::PANEL.min(shape.depth - first);
+            with_scratch(S::PANEL * pitch, |scratch| {
+                vectorized!(simd, {
+                    let band = &mut bytemuck::cast_slice_mut::<f32, T>(scratch)[..S::PANEL * pitch];
+                    let start = (tap * shape.depth + first) * shape.filters + group * filters;
+                    for (row, to) in band.chunks_mut(pitch).take(rows).enumerate() {
+                        let from = &weights[start + row * shape.filters..][..filters];
+                        for at in simd.vectors(filters) {
+                            simd.store(to, at, simd.load(from, at));
                         }
-                        band[rows * pitch..].fill(T::zeroed());
+                        to[filters..].fill(T::zeroed());
+                    }
+                    band[rows * pitch..].fill(T::zeroed());
 
-                        for panel in 0..ahead.panels {
-                            let row =
-                                ahead.row(group * ahead.panels + panel, tap) + first / T::PER_WORD;
-                            let len = rows.div_ceil(T::PER_WORD) * S::PANEL;
-                            // SAFETY: these words of this group and tap belong to this band alone.
-                            let to = unsafe { to_forward.piece(row * S::PANEL, len) };
-                            interleave(simd, &band[panel * S::PANEL..], pitch, to);
-                        }
-                        if let Some(to_backward) = &to_backward {
-                            let row = back.row(back_panel, tap);
-                            // SAFETY: each task has its own panel and tap.
-                            let to =
-                                unsafe { to_backward.piece(row * S::PANEL, back.words * S::PANEL) };
-                            transpose::<S>(bytemuck::cast_slice(band), pitch / T::PER_WORD, to);
-                        }
-                    })
+                    for panel in 0..ahead.panels {
+                        let row =
+                            ahead.row(group * ahead.panels + panel, tap) + first / T::PER_WORD;
+                        let len = rows.div_ceil(T::PER_WORD) * S::PANEL;
+                        // SAFETY: these words of this group and tap belong to this band alone.
+                        let to = unsafe { to_forward.piece(row * S::PANEL, len) };
+                        interleave(simd, &band[panel * S::PANEL..], pitch, to);
+                    }
+                    if let Some(to_backward) = &to_backward {
+                        let row = back.row(back_panel, tap);
+                        // SAFETY: each task has its own panel and tap.
+                        let to =
+                            unsafe { to_backward.piece(row * S::PANEL, back.words * S::PANEL) };
+                        transpose::<S>(bytemuck::cast_slice(band), pitch / T::PER_WORD, to);
+                    }
                 })
-            });
-        Packed {
-            shape: *shape,
-            isa: self.isa,
-            forward,
-            backward,
-            element: PhantomData,
-        }
+            })
+        });
+        Packed { shape: *shape, isa: self.isa, forward, backward, element: PhantomData }
     }
 }
 

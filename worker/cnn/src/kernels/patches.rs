@@ -105,12 +105,7 @@ impl Patch {
                 left => left / 3,
             };
             let sums = &mut sums[row * S::PANEL..];
-            run_tile(
-                simd,
-                rows,
-                width,
-                &mut Product::<T>(&products, row, sums, PhantomData),
-            );
+            run_tile(simd, rows, width, &mut Product::<T>(&products, row, sums, PhantomData));
             row += rows;
         }
     }
@@ -139,9 +134,7 @@ impl Totals<'_> {
     /// The totals of a vector of the patch's filters.
     #[inline(always)]
     pub fn get<S: Simd>(&self, simd: S, point: usize, filter: usize) -> S::Vector {
-        let start = self
-            .patch
-            .start::<S>(self.channel / BAND, filter / S::PANEL, point);
+        let start = self.patch.start::<S>(self.channel / BAND, filter / S::PANEL, point);
         let at = start + self.channel % BAND * S::PANEL + filter % S::PANEL;
         let mut total = simd.load(self.splits[0], at);
         for sums in &self.splits[1..] {
@@ -167,24 +160,17 @@ pub fn run<S: Simd, G: Element>(
             for channel in band * BAND..patch.channels().min((band + 1) * BAND) {
                 let row = |tap: usize| {
                     let row = tap * shape.depth + patch.channels.start + channel;
+                    let (at, len) =
+                        (row * shape.filters + patch.filters.start, patch.filters.len());
+                    // Short rows far apart, which the processor would not foresee.
+                    for line in (0..len).step_by(64 / size_of::<G>()) {
+                        simd.prefetch_far(dw.address(at + 4 * shape.filters + line));
+                    }
                     // SAFETY: patches do not overlap, one task writes each band, and a method
                     // asks once for each tap.
-                    unsafe {
-                        dw.piece(
-                            row * shape.filters + patch.filters.start,
-                            patch.filters.len(),
-                        )
-                    }
+                    unsafe { dw.piece(at, len) }
                 };
-                method.write(
-                    simd,
-                    Totals {
-                        patch,
-                        channel,
-                        splits,
-                    },
-                    row,
-                );
+                method.write(simd, Totals { patch, channel, splits }, row);
             }
         })
     };
@@ -207,9 +193,7 @@ pub fn run<S: Simd, G: Element>(
     tasks.enumerate().for_each(|(task, sums)| {
         let chunks = part(chunks, splits, task / patches.len());
         let patch = &patches[task % patches.len()];
-        with_scratch(words_len, |words| {
-            method.sum(simd, patch, chunks, words, sums)
-        });
+        with_scratch(words_len, |words| method.sum(simd, patch, chunks, words, sums));
     });
     patches.par_iter().enumerate().for_each(|(at, patch)| {
         let splits = Vec::from_iter(partial.chunks(sums_len).skip(at).step_by(patches.len()));
@@ -259,10 +243,7 @@ impl<S: Simd, T: Element> TileKernel<S> for Product<'_, T> {
         for &[input, output] in products.rows {
             // SAFETY: the caller of `multiply` vouches for both rows, and the tile is in the band.
             unsafe {
-                let vectors = products
-                    .dz_words
-                    .as_ptr()
-                    .add(usize::from(output) * S::PANEL);
+                let vectors = products.dz_words.as_ptr().add(usize::from(output) * S::PANEL);
                 sums.step(simd, rows, usize::from(input) * BAND * T::PER_WORD, vectors);
             }
         }

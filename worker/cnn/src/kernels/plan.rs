@@ -89,11 +89,7 @@ impl Sweep {
         };
         let classes: Vec<Vec<Tap>> = (down.classes.iter())
             .flat_map(|ys| across.classes.iter().map(move |xs| (ys, xs)))
-            .map(|(ys, xs)| {
-                ys.iter()
-                    .flat_map(|y| xs.iter().map(|x| join(y, x)))
-                    .collect()
-            })
+            .map(|(ys, xs)| ys.iter().flat_map(|y| xs.iter().map(|x| join(y, x))).collect())
             .collect();
 
         let pixels = images * target[0] * target[1];
@@ -121,11 +117,7 @@ impl Sweep {
             }
             blocks.push(tiles);
         }
-        Self {
-            classes,
-            blocks,
-            last_source,
-        }
+        Self { classes, blocks, last_source }
     }
 }
 
@@ -165,14 +157,10 @@ impl Axis {
                 Direction::Backward => Some((tap, shape.reader(axis, target, tap)?)),
             });
             let first = links.clone().map(|(_, from)| from).min().unwrap_or(0);
-            let tap = |(index, from)| Tap {
-                index,
-                offset: from - first,
-            };
+            let tap = |(index, from)| Tap { index, offset: from - first };
             let taps: Vec<_> = links.map(tap).collect();
             let known = this.classes.iter().position(|class| *class == taps);
-            this.positions
-                .push((known.unwrap_or(this.classes.len()), first));
+            this.positions.push((known.unwrap_or(this.classes.len()), first));
             if known.is_none() {
                 this.classes.push(taps);
             }
@@ -207,9 +195,7 @@ fn chunks(shape: &Shape, images: usize, per_word: usize) -> Vec<Chunk> {
         for (place, output) in (0..).zip(part(outputs, count, number)) {
             let image = output / shape.output_pixels() * per_word;
             let pixel = output % shape.output_pixels();
-            chunk
-                .outputs
-                .push(index(image * shape.output_pixels() + pixel));
+            chunk.outputs.push(index(image * shape.output_pixels() + pixel));
             for (tap, products) in chunk.products.iter_mut().enumerate() {
                 let y = shape.source(0, pixel / shape.output[1], tap / shape.window[1]);
                 let x = shape.source(1, pixel % shape.output[1], tap % shape.window[1]);

@@ -70,9 +70,7 @@ impl Cpu {
         let image_len = pooling.input[0] * pooling.input[1] * channels;
         let len = count_images(x, image_len) * height * width * channels;
         let [mut y, mut places] = [(); 2].map(|()| self.pool.take(len));
-        let rows = y
-            .par_chunks_mut(width * channels)
-            .zip(places.par_chunks_mut(width * channels));
+        let rows = y.par_chunks_mut(width * channels).zip(places.par_chunks_mut(width * channels));
         rows.enumerate().for_each(|(row, (y, places))| {
             let image = &x[row / height * image_len..][..image_len];
             dispatch!(self.isa, simd => max_row(simd, pooling, image, row % height, y, places));
@@ -88,16 +86,15 @@ impl Cpu {
         norm: &Affine,
     ) -> [Buffer<T>; 3] {
         let ([height, width], channels) = (pooling.output(), pooling.channels);
-        let (image_len, row_len) = (
-            pooling.input[0] * pooling.input[1] * channels,
-            width * channels,
-        );
+        let (image_len, row_len) =
+            (pooling.input[0] * pooling.input[1] * channels, width * channels);
         let len = count_images(z, image_len) * height * row_len;
         let mut results = [(); 3].map(|()| self.pool.take(len));
         let [y, places, winners] = results.each_mut().map(|all| all.par_chunks_mut(row_len));
         (y, places, winners).into_par_iter().enumerate().for_each(|(row, to)| {
             let image = &z[row / height * image_len..][..image_len];
-            dispatch!(self.isa, simd => normed_max_row(simd, pooling, image, norm, row % height, to.into()));
+            let (row, to) = (row % height, to.into());
+            dispatch!(self.isa, simd => normed_max_row(simd, pooling, image, norm, row, to));
         });
         results
     }
@@ -113,26 +110,21 @@ impl Cpu {
     ) -> [Vec<f32>; 2] {
         let ([height, width], channels) = (pooling.input, pooling.channels);
         let image_len = pooling.output()[0] * pooling.output()[1] * channels;
-        assert_eq!(
-            z.len(),
-            count_images(dy, image_len) * height * width * channels
-        );
+        assert_eq!(z.len(), count_images(dy, image_len) * height * width * channels);
         // Only the winners have a gradient, so the sums need no other pixel.
         let totals = self.mask_and_sum(channels, Mask::Normed, dy, Some((norm, winners)));
         let (slopes, gradients) = Slopes::new(norm, &totals, z.len() / channels);
-        z.par_chunks_mut(width * channels)
-            .enumerate()
-            .for_each(|(row, z)| {
-                let [places, dy] =
-                    [places, dy].map(|all| &all[row / height * image_len..][..image_len]);
-                with_scratch(z.len(), |scratch| {
-                    let g = &mut bytemuck::cast_slice_mut(scratch)[..z.len()];
-                    dispatch!(self.isa, simd => {
-                        gather_row(simd, pooling, places, dy, row % height, g);
-                        slopes.z_gradient(simd, g, z);
-                    });
+        z.par_chunks_mut(width * channels).enumerate().for_each(|(row, z)| {
+            let [places, dy] =
+                [places, dy].map(|all| &all[row / height * image_len..][..image_len]);
+            with_scratch(z.len(), |scratch| {
+                let g = &mut bytemuck::cast_slice_mut(scratch)[..z.len()];
+                dispatch!(self.isa, simd => {
+                    gather_row(simd, pooling, places, dy, row % height, g);
+                    slopes.z_gradient(simd, g, z);
                 });
             });
+        });
         gradients
     }
 
@@ -145,11 +137,10 @@ impl Cpu {
         let ([height, width], channels) = (pooling.input, pooling.channels);
         let image_len = pooling.output()[0] * pooling.output()[1] * channels;
         assert_eq!(places.len(), dy.len());
-        let mut dx = self
-            .pool
-            .take(count_images(dy, image_len) * height * width * channels);
+        let mut dx = self.pool.take(count_images(dy, image_len) * height * width * channels);
         dx.par_chunks_mut(width * channels).enumerate().for_each(|(row, dx)| {
-            let [places, dy] = [places, dy].map(|all| &all[row / height * image_len..][..image_len]);
+            let start = row / height * image_len;
+            let [places, dy] = [places, dy].map(|all| &all[start..][..image_len]);
             dispatch!(self.isa, simd => gather_row(simd, pooling, places, dy, row % height, dx));
         });
         dx
@@ -157,17 +148,11 @@ impl Cpu {
 
     /// From `[images, pixels, channels]` to `[images, channels]`.
     pub fn average<T: Element>(&self, x: &[T], pixels: usize, channels: usize) -> Buffer<f32> {
-        let mut y = self
-            .pool
-            .zeros::<f32>(count_images(x, pixels * channels) * channels);
-        (y.par_chunks_mut(channels)
-            .zip(x.par_chunks(pixels * channels)))
-        .for_each(|(y, x)| {
+        let mut y = self.pool.zeros::<f32>(count_images(x, pixels * channels) * channels);
+        (y.par_chunks_mut(channels).zip(x.par_chunks(pixels * channels))).for_each(|(y, x)| {
             vectorized!(self.isa, {
                 for pixel in x.chunks_exact(channels) {
-                    y.iter_mut()
-                        .zip(pixel)
-                        .for_each(|(sum, x)| *sum += x.widen());
+                    y.iter_mut().zip(pixel).for_each(|(sum, x)| *sum += x.widen());
                 }
                 y.iter_mut().for_each(|sum| *sum /= pixels as f32);
             })
@@ -182,16 +167,10 @@ impl Cpu {
         channels: usize,
     ) -> Buffer<T> {
         let mut dx = self.pool.take(dy.len() * pixels);
-        (dx.par_chunks_mut(pixels * channels)
-            .zip(dy.par_chunks(channels)))
-        .for_each(|(dx, dy)| {
+        (dx.par_chunks_mut(pixels * channels).zip(dy.par_chunks(channels))).for_each(|(dx, dy)| {
             let (first, rest) = dx.split_at_mut(channels);
-            first
-                .iter_mut()
-                .zip(dy)
-                .for_each(|(dx, dy)| *dx = T::narrow(dy / pixels as f32));
-            rest.chunks_exact_mut(channels)
-                .for_each(|pixel| pixel.copy_from_slice(first));
+            first.iter_mut().zip(dy).for_each(|(dx, dy)| *dx = T::narrow(dy / pixels as f32));
+            rest.chunks_exact_mut(channels).for_each(|pixel| pixel.copy_from_slice(first));
         });
         dx
     }
@@ -212,7 +191,8 @@ fn max_row<S: Simd, T: Element>(
             let places = &mut places[column * channels..][..channels];
             let window = pooling.window(image, row, column);
             for_vectors!(S, at in channels, {
-                let (mut best, mut best_place) = (simd.load(window[0].0, at), simd.splat(window[0].1));
+                let mut best = simd.load(window[0].0, at);
+                let mut best_place = simd.splat(window[0].1);
                 for &(pixel, place) in &window[1..] {
                     let value = simd.load(pixel, at);
                     best_place = simd.if_greater(value, best, simd.splat(place), best_place);
@@ -243,7 +223,8 @@ fn normed_max_row<S: Simd, T: Element>(
             let winners = &mut winners[column * channels..][..channels];
             let window = pooling.window(image, row, column);
             for_vectors!(S, at in channels, {
-                let (mut winner, mut best_place) = (simd.load(window[0].0, at), simd.splat(window[0].1));
+                let mut winner = simd.load(window[0].0, at);
+                let mut best_place = simd.splat(window[0].1);
                 let factor = simd.load(factor, at);
                 let mut best = simd.mul(winner, factor);
                 for &(pixel, place) in &window[1..] {
@@ -280,19 +261,15 @@ fn gather_row<S: Simd, T: Element>(
                 if let (Some((y, down)), Some((x, across))) = (rows[at / 2], columns[at % 2]) {
                     let start = (y * width + x) * channels;
                     let place = PLACES[3 * down + across];
-                    *entry = Some((
-                        &places[start..][..channels],
-                        &dy[start..][..channels],
-                        place,
-                    ));
+                    *entry = Some((&places[start..][..channels], &dy[start..][..channels], place));
                 }
             }
             for_vectors!(S, at in channels, {
                 let mut sum = simd.zero();
                 for window in windows {
                     let Some((places, dy, place)) = window else { continue };
-                    let slope = simd.if_equal(simd.load(places, at), simd.splat(place), simd.load(dy, at));
-                    sum = simd.add(sum, slope);
+                    let (won, slope) = (simd.load(places, at), simd.load(dy, at));
+                    sum = simd.add(sum, simd.if_equal(won, simd.splat(place), slope));
                 }
                 simd.store(dx, at, sum);
             });

@@ -43,13 +43,10 @@ impl Cpu {
         assert!(x.len().is_multiple_of(channels));
         let task_len = PIXELS_PER_TASK * channels;
         let mut result = self.pool.take(x.len());
-        result
-            .par_chunks_mut(task_len)
-            .enumerate()
-            .for_each(|(task, to)| {
-                let (x, dy) = (&x[task * task_len..], dy.map(|dy| &dy[task * task_len..]));
-                dispatch!(self.isa, simd => respond(simd, x, dy, channels, to));
-            });
+        result.par_chunks_mut(task_len).enumerate().for_each(|(task, to)| {
+            let (x, dy) = (&x[task * task_len..], dy.map(|dy| &dy[task * task_len..]));
+            dispatch!(self.isa, simd => respond(simd, x, dy, channels, to));
+        });
         result
     }
 }

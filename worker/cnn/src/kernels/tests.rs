@@ -9,9 +9,7 @@ use super::*;
 /// Small whole numbers, whose sums are exact in any order.
 fn integers(len: usize, seed: u64) -> Vec<f32> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    (0..len)
-        .map(|_| (rng.next_u32() % 7) as f32 - 3.0)
-        .collect()
+    (0..len).map(|_| (rng.next_u32() % 7) as f32 - 3.0).collect()
 }
 
 fn narrow<T: Element>(values: &[f32]) -> Vec<T> {
@@ -63,11 +61,7 @@ struct Case {
 impl Case {
     fn new(geometry: Geometry, images: usize) -> Self {
         let shape = Shape::new(&geometry);
-        let lens = [
-            images * shape.input_len(),
-            shape.weight_len(),
-            images * shape.output_len(),
-        ];
+        let lens = [images * shape.input_len(), shape.weight_len(), images * shape.output_len()];
         let [x, w, dz] = [0, 1, 2].map(|at| integers(lens[at], at as u64));
         let [mut dx, mut dw, mut z] = lens.map(|len| vec![0.0; len]);
         for_each_product(&geometry, images, |input, weight, output| {
@@ -75,25 +69,14 @@ impl Case {
             dx[input] += dz[output] * w[weight];
             dw[weight] += x[input] * dz[output];
         });
-        Self {
-            geometry,
-            x,
-            w,
-            dz,
-            z,
-            dx,
-            dw,
-        }
+        Self { geometry, x, w, dz, z, dx, dw }
     }
 
     fn check<T: Element>(&self, cpu: &Cpu) {
         let same = |what: &str, found: &[T], expected: &[f32]| {
             let (isa, geometry, kind) = (cpu.isa.name(), self.geometry, std::any::type_name::<T>());
             let matches = widen(found) == widen(&narrow::<T>(expected));
-            assert!(
-                matches,
-                "{what} differs on {isa} in {kind} for {geometry:?}"
-            );
+            assert!(matches, "{what} differs on {isa} in {kind} for {geometry:?}");
         };
         let (shape, filters) = (Shape::new(&self.geometry), self.geometry.filters);
         let weights = cpu.pack::<T>(&shape, &self.w, true);
@@ -102,10 +85,7 @@ impl Case {
         let (z, moments) = cpu.convolve_and_measure(&weights, &x);
         same("z", &z, &self.z);
         for filter in 0..filters {
-            let channel = z[filter..]
-                .iter()
-                .step_by(filters)
-                .map(|z| f64::from(z.widen()));
+            let channel = z[filter..].iter().step_by(filters).map(|z| f64::from(z.widen()));
             let mean = channel.clone().sum::<f64>() / moments.count as f64;
             let variance = channel.map(|z| (z - mean).powi(2)).sum::<f64>() / moments.count as f64;
             assert_eq!(moments.mean[filter], mean as f32);
@@ -115,11 +95,7 @@ impl Case {
         }
 
         let bias = integers(filters, 3);
-        let finish = Finish {
-            bias: &bias,
-            residual: Some(&dz),
-            relu: true,
-        };
+        let finish = Finish { bias: &bias, residual: Some(&dz), relu: true };
         let y: Vec<_> = (0..z.len())
             .map(|at| (self.z[at] + bias[at % filters] + self.dz[at]).max(0.0))
             .collect();
@@ -141,10 +117,7 @@ impl Case {
 #[test]
 fn convolutions_are_exact_on_whole_numbers() {
     let cpus: Vec<_> = Isa::available().into_iter().map(Cpu::new).collect();
-    println!(
-        "on {:?}",
-        Vec::from_iter(cpus.iter().map(|cpu| cpu.isa.name()))
-    );
+    println!("on {:?}", Vec::from_iter(cpus.iter().map(|cpu| cpu.isa.name())));
     for (images, input, channels, filters, kernel, stride, padding, groups) in [
         (1, [1, 1], 1, 1, [1, 1], 1, 0, 1),
         (1, [1, 1], 8, 8, [3, 3], 1, 1, 1),
@@ -169,15 +142,7 @@ fn convolutions_are_exact_on_whole_numbers() {
         (5, [15, 18], 64, 64, [3, 3], 1, 1, 1),
         (2, [8, 6], 144, 208, [3, 3], 1, 1, 1),
     ] {
-        let geometry = Geometry {
-            input,
-            channels,
-            filters,
-            kernel,
-            stride,
-            padding,
-            groups,
-        };
+        let geometry = Geometry { input, channels, filters, kernel, stride, padding, groups };
         let case = Case::new(geometry, images);
         for cpu in &cpus {
             case.check::<f32>(cpu);
@@ -188,24 +153,11 @@ fn convolutions_are_exact_on_whole_numbers() {
 
 /// Every other kernel's results, end to end.
 fn elementwise_results<T: Element>(cpu: &Cpu, channels: usize) -> Vec<f32> {
-    let pooling = Pooling {
-        input: [7, 6],
-        channels,
-        padding: 1,
-    };
+    let pooling = Pooling { input: [7, 6], channels, padding: 1 };
     let [x, residual, mut dy] =
         [0, 1, 2].map(|seed| narrow::<T>(&integers(2 * 42 * channels, seed)));
-    let moments = Moments {
-        mean: vec![0.5; channels],
-        variance: vec![4.0; channels],
-        count: 84,
-    };
-    let affine = Affine::new(
-        &moments,
-        &integers(channels, 3),
-        &integers(channels, 4),
-        0.0,
-    );
+    let moments = Moments { mean: vec![0.5; channels], variance: vec![4.0; channels], count: 84 };
+    let affine = Affine::new(&moments, &integers(channels, 3), &integers(channels, 4), 0.0);
 
     let y = cpu.normalise(&x, &affine, Some(&residual), true);
     let [pooled, places] = cpu.max_pool(&pooling, &x);
@@ -220,10 +172,7 @@ fn elementwise_results<T: Element>(cpu: &Cpu, channels: usize) -> Vec<f32> {
     ]
     .concat();
     let mut dz = x.clone();
-    results.extend(
-        cpu.norm_backward(&affine, Mask::Normed, &mut dy, &mut dz)
-            .concat(),
-    );
+    results.extend(cpu.norm_backward(&affine, Mask::Normed, &mut dy, &mut dz).concat());
     results.extend(widen(&dz));
     results
 }
@@ -232,17 +181,8 @@ fn elementwise_results<T: Element>(cpu: &Cpu, channels: usize) -> Vec<f32> {
 fn a_norm_fused_into_pooling_gives_what_the_two_give_apart() {
     fn check<T: Element>(cpu: &Cpu, pooling: &Pooling) {
         let (channels, count) = (pooling.channels, 3 * pooling.input[0] * pooling.input[1]);
-        let moments = Moments {
-            mean: vec![0.5; channels],
-            variance: vec![4.0; channels],
-            count,
-        };
-        let norm = Affine::new(
-            &moments,
-            &integers(channels, 0),
-            &integers(channels, 1),
-            0.0,
-        );
+        let moments = Moments { mean: vec![0.5; channels], variance: vec![4.0; channels], count };
+        let norm = Affine::new(&moments, &integers(channels, 0), &integers(channels, 1), 0.0);
         let mut z = narrow::<T>(&integers(count * channels, 2));
         let mut fused_z = z.clone();
 
@@ -259,11 +199,7 @@ fn a_norm_fused_into_pooling_gives_what_the_two_give_apart() {
     }
     for cpu in Isa::available().into_iter().map(Cpu::new) {
         for (input, channels, padding) in [([8, 7], 19, 1), ([8, 7], 64, 0), ([1, 2], 3, 1)] {
-            let pooling = Pooling {
-                input,
-                channels,
-                padding,
-            };
+            let pooling = Pooling { input, channels, padding };
             check::<f32>(&cpu, &pooling);
             check::<bf16>(&cpu, &pooling);
         }

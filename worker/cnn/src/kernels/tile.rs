@@ -6,6 +6,8 @@ use super::Element;
 use super::simd::{Simd, vectorized};
 
 pub const MAX_ROWS: usize = 6;
+/// Words in a cache line.
+pub const LINE: usize = 16;
 
 pub struct Sums<S: Simd, const ROWS: usize, const COLUMNS: usize>([[S::Vector; COLUMNS]; ROWS]);
 

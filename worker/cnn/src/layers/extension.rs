@@ -71,19 +71,13 @@ impl<C: CheckpointStrategy> FusedOps for Autodiff<Flex, C> {
     fn fused(x: Tracked, mut layer: Box<dyn Fused>) -> Tracked {
         let y = layer.forward(x.primitive(), None);
         let parents = [x.node()];
-        Node { layer, x }
-            .prepare::<C>(parents)
-            .compute_bound()
-            .stateless(y)
+        Node { layer, x }.prepare::<C>(parents).compute_bound().stateless(y)
     }
 
     fn fused_residual(x: Tracked, residual: Tracked, mut layer: Box<dyn Fused>) -> Tracked {
         let y = layer.forward(x.primitive(), Some(residual.primitive()));
         let parents = [x.node(), residual.node()];
-        Node { layer, x }
-            .prepare::<C>(parents)
-            .compute_bound()
-            .stateless(y)
+        Node { layer, x }.prepare::<C>(parents).compute_bound().stateless(y)
     }
 }
 
@@ -132,9 +126,7 @@ pub fn dims(tensor: &FlexTensor) -> [usize; 4] {
 }
 
 pub fn values<T: Value>(tensor: &FlexTensor) -> &[T] {
-    tensor
-        .as_slice()
-        .expect("a contiguous tensor of the layer's type")
+    tensor.as_slice().expect("a contiguous tensor of the layer's type")
 }
 
 /// Copies first if the tensor is shared.

@@ -26,10 +26,7 @@ impl<T: Value> ConvWeights<T> {
             _ => Shape::new(&conv.geometry),
         };
         let backward = training && conv.index > 0;
-        let scale = conv
-            .norm
-            .as_ref()
-            .map(|norm| parameters[norm.scale.clone()].to_vec());
+        let scale = conv.norm.as_ref().map(|norm| parameters[norm.scale.clone()].to_vec());
         Self {
             conv: conv.clone(),
             packed: cpu.pack(&shape, &parameters[conv.weight.clone()], backward),
@@ -53,11 +50,7 @@ impl Sink {
     }
 
     fn with(&self, write: impl FnOnce(&mut Gradient)) {
-        write(
-            self.lock()
-                .as_mut()
-                .expect("a training pass has a gradient"),
-        );
+        write(self.lock().as_mut().expect("a training pass has a gradient"));
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Gradient>> {
@@ -93,19 +86,8 @@ impl<T: Value> ConvLayer<T> {
         sink: Sink,
         pooling: Option<Pooling>,
     ) -> Self {
-        let kept = Kept {
-            has_residual: false,
-            normed: None,
-            y: None,
-            maxima: None,
-        };
-        Self {
-            cpu,
-            weights,
-            sink,
-            pooling,
-            kept,
-        }
+        let kept = Kept { has_residual: false, normed: None, y: None, maxima: None };
+        Self { cpu, weights, sink, pooling, kept }
     }
 
     fn convolve_and_normalise(
@@ -141,17 +123,12 @@ impl<T: Value> Fused for ConvLayer<T> {
         let y = match &conv.norm {
             Some(norm) => self.convolve_and_normalise(norm, values(x), residual),
             None => {
-                let finish = Finish {
-                    bias,
-                    residual,
-                    relu,
-                };
+                let finish = Finish { bias, residual, relu };
                 self.cpu.convolve(&weights.packed, values(x), finish)
             }
         };
-        let [height, width] = self
-            .pooling
-            .map_or(conv.geometry.output(), |pooling| pooling.output());
+        let [height, width] =
+            self.pooling.map_or(conv.geometry.output(), |pooling| pooling.output());
         let y = tensor(y, [dims(x)[0], height, width, conv.geometry.filters]);
         self.kept.has_residual = residual.is_some();
         self.kept.y = (relu && (residual.is_some() || conv.norm.is_none())).then(|| y.clone());
@@ -175,17 +152,10 @@ impl<T: Value> Fused for ConvLayer<T> {
         let ([d_scale, d_bias], dz): (_, &[T]) =
             match (&mut kept.normed, self.pooling.zip(kept.maxima.as_ref())) {
                 (Some((affine, z)), None) => (cpu.norm_backward(affine, mask, g, z), z),
-                (Some((affine, z)), Some((pooling, [places, winners]))) => (
-                    cpu.pooled_norm_backward(&pooling, affine, [places, winners], g, z),
-                    z,
-                ),
-                (None, _) => (
-                    [
-                        Vec::new(),
-                        cpu.bias_backward(conv.geometry.filters, mask, g),
-                    ],
-                    g,
-                ),
+                (Some((affine, z)), Some((pooling, [places, winners]))) => {
+                    (cpu.pooled_norm_backward(&pooling, affine, [places, winners], g, z), z)
+                }
+                (None, _) => ([Vec::new(), cpu.bias_backward(conv.geometry.filters, mask, g)], g),
             };
         self.sink.with(|gradient| {
             if let Some(norm) = &conv.norm {
@@ -225,21 +195,13 @@ pub enum Plain {
 
 impl<T> PlainLayer<T> {
     pub fn new(cpu: Arc<Cpu>, kind: Plain) -> Self {
-        Self {
-            cpu,
-            kind,
-            places: None,
-        }
+        Self { cpu, kind, places: None }
     }
 }
 
 fn pooling(x: &FlexTensor, padding: usize) -> Pooling {
     let [_, height, width, channels] = dims(x);
-    Pooling {
-        input: [height, width],
-        channels,
-        padding,
-    }
+    Pooling { input: [height, width], channels, padding }
 }
 
 impl<T: Value> Fused for PlainLayer<T> {
@@ -274,16 +236,12 @@ impl<T: Value> Fused for PlainLayer<T> {
         let dx: Buffer<T> = match self.kind {
             Plain::MaxPool { padding } => {
                 let places = self.places.expect("the forward pass has run");
-                self.cpu
-                    .max_pool_backward(&pooling(x, padding), &places, values(&dy))
+                self.cpu.max_pool_backward(&pooling(x, padding), &places, values(&dy))
             }
             Plain::ResponseNorm => {
-                self.cpu
-                    .response_norm_backward(values(x), values(&dy), channels)
+                self.cpu.response_norm_backward(values(x), values(&dy), channels)
             }
-            Plain::Average => self
-                .cpu
-                .average_backward(values(&dy), height * width, channels),
+            Plain::Average => self.cpu.average_backward(values(&dy), height * width, channels),
         };
         [Some(tensor(dx, dims(x))), None]
     }

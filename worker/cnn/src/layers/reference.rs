@@ -28,20 +28,13 @@ pub struct Reference {
 
 impl Reference {
     pub fn new(device: Device) -> Self {
-        Self {
-            device,
-            parameters: Parameters::new(),
-        }
+        Self { device, parameters: Parameters::new() }
     }
 }
 
 impl Engine for Reference {
     fn load(&mut self, network: &Network, parameters: &[f32]) {
-        for spec in network
-            .tensors
-            .iter()
-            .filter(|spec| spec.role != Role::Statistic)
-        {
+        for spec in network.tensors.iter().filter(|spec| spec.role != Role::Statistic) {
             let values = TensorData::from(&parameters[spec.place.clone()]);
             let tensor = Tensor::from_data(values, (&self.device, DType::F32));
             self.parameters.insert(spec.place.start, tensor);
@@ -111,11 +104,7 @@ impl Pass<'_> {
     fn convolve(&self, conv: &Conv, x: Tensor<4>) -> Tensor<4> {
         let geometry = &conv.geometry;
         // Sums are rounded before a norm, but only after a bias.
-        let sums = if conv.norm.is_some() {
-            x.dtype()
-        } else {
-            DType::F32
-        };
+        let sums = if conv.norm.is_some() { x.dtype() } else { DType::F32 };
         let weight = self.parameter(&conv.weight).cast(x.dtype()).cast(sums);
         let x = x.cast(sums);
         if geometry.is_linear() {
@@ -124,9 +113,7 @@ impl Pass<'_> {
             let product = x.reshape([images, inputs]).matmul(weight);
             return product.reshape([images, geometry.filters, 1, 1]);
         }
-        let weight = weight
-            .reshape(geometry.weight_shape())
-            .permute([3, 2, 0, 1]);
+        let weight = weight.reshape(geometry.weight_shape()).permute([3, 2, 0, 1]);
         let (stride, padding) = ([geometry.stride; 2], [geometry.padding; 2]);
         let options = ConvOptions::new(stride, padding, [1; 2], geometry.groups);
         conv2d(x.permute(CHANNELS_FIRST), weight, None, options)
@@ -135,12 +122,7 @@ impl Pass<'_> {
 
 impl Layers for Pass<'_> {
     fn input(&mut self, network: &Network, pixels: &[u8]) -> Tensor<4> {
-        let shape = [
-            pixels.len() / network.image_bytes(),
-            network.side,
-            network.side,
-            3,
-        ];
+        let shape = [pixels.len() / network.image_bytes(), network.side, network.side, 3];
         let values = (pixels.iter().enumerate()).map(|(at, &byte)| normalise(byte, at % 3));
         let values = TensorData::new(values.collect(), shape);
         Tensor::from_data(values, (&self.device, dtype(network.precision)))
@@ -175,9 +157,7 @@ impl Layers for Pass<'_> {
     }
 
     fn max_pool(&mut self, x: Tensor<4>, padding: usize) -> Tensor<4> {
-        let options = MaxPoolOptions::new([3; 2])
-            .with_stride([2; 2])
-            .with_padding([padding; 2]);
+        let options = MaxPoolOptions::new([3; 2]).with_stride([2; 2]).with_padding([padding; 2]);
         max_pool2d(x.permute(CHANNELS_FIRST), options).permute(CHANNELS_LAST)
     }
 

@@ -25,11 +25,7 @@ fn run(network: &Network, images: usize, engine: impl Fn(Purpose) -> Box<dyn Eng
     let mut weights = Weights::zeros(network);
     weights.initialise(&network.tensors, 2);
     // Norms that start at zero would hide the layers under them.
-    for spec in network
-        .tensors
-        .iter()
-        .filter(|spec| !matches!(spec.role, Role::Weight(_)))
-    {
+    for spec in network.tensors.iter().filter(|spec| !matches!(spec.role, Role::Weight(_))) {
         (weights.tensor_mut(spec).iter_mut())
             .for_each(|value| *value += rng.random_range(0.1..0.3));
     }
@@ -60,11 +56,7 @@ fn run(network: &Network, images: usize, engine: impl Fn(Purpose) -> Box<dyn Eng
         statistics: gradient.statistics().to_vec(),
         gradient: match network.precision {
             Precision::F32 => gradient.values().to_vec(),
-            Precision::Bf16 => gradient
-                .values::<bf16>()
-                .iter()
-                .map(|x| x.widen())
-                .collect(),
+            Precision::Bf16 => gradient.values::<bf16>().iter().map(|x| x.widen()).collect(),
         },
         logits: classifier.logits(&folded, &pixels).unwrap(),
     }
@@ -72,23 +64,15 @@ fn run(network: &Network, images: usize, engine: impl Fn(Purpose) -> Box<dyn Eng
 
 /// Holds each tensor's relative error to `tolerances`: one for f32, one for bf16.
 fn compare(build: impl Fn(Precision) -> Network, images: usize, tolerances: [f32; 2]) {
-    for (precision, tolerance) in [Precision::F32, Precision::Bf16]
-        .into_iter()
-        .zip(tolerances)
-    {
+    for (precision, tolerance) in [Precision::F32, Precision::Bf16].into_iter().zip(tolerances) {
         let network = build(precision);
         let flex = burn::tensor::Device::flex;
         let expected = run(&network, images, |_| Box::new(Reference::new(flex())));
         for isa in Isa::available() {
-            let found = run(&network, images, |purpose| {
-                Box::new(Tuned::new(isa, purpose))
-            });
+            let found = run(&network, images, |purpose| Box::new(Tuned::new(isa, purpose)));
             let mut errors = vec![
                 ("the loss", relative_error(&[found.loss], &[expected.loss])),
-                (
-                    "the logits",
-                    relative_error(&found.logits, &expected.logits),
-                ),
+                ("the logits", relative_error(&found.logits, &expected.logits)),
             ];
             errors.extend(network.tensors.iter().map(|spec| {
                 let [found, expected] = [&found, &expected].map(|outcome| match spec.role {
@@ -97,14 +81,8 @@ fn compare(build: impl Fn(Precision) -> Network, images: usize, tolerances: [f32
                 });
                 (&spec.name[..], relative_error(found, expected))
             }));
-            let (name, error) = errors
-                .into_iter()
-                .max_by(|a, b| a.1.total_cmp(&b.1))
-                .unwrap();
-            println!(
-                "{} in {precision:?}: at worst {error:.1e}, in {name}",
-                isa.name()
-            );
+            let (name, error) = errors.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
+            println!("{} in {precision:?}: at worst {error:.1e}, in {name}", isa.name());
             assert!(error <= tolerance, "{name} is off by {error}");
         }
     }
@@ -112,11 +90,7 @@ fn compare(build: impl Fn(Precision) -> Network, images: usize, tolerances: [f32
 
 fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
     assert_eq!(found.len(), expected.len());
-    let error: f32 = found
-        .iter()
-        .zip(expected)
-        .map(|(a, b)| (a - b).powi(2))
-        .sum();
+    let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
     let size: f32 = expected.iter().map(|value| value * value).sum();
     (error / size.max(1e-8)).sqrt().abs()
 }
@@ -132,37 +106,26 @@ fn around(
     move |precision| {
         let mut net = Builder::new(side, precision);
         let stem = net.biased("stem", stem);
-        net.push(Layer::Conv(Conv {
-            relu: false,
-            ..stem
-        }));
+        net.push(Layer::Conv(Conv { relu: false, ..stem }));
         body(&mut net);
         let linear = net.linear("linear", 21, 1.0);
-        net.push(Layer::Conv(Conv {
-            relu: false,
-            ..linear
-        }));
+        net.push(Layer::Conv(Conv { relu: false, ..linear }));
         net.head("head", 5)
     }
 }
 
 #[test]
 fn stems_match() {
-    for (side, stem) in [
-        (19, Filters::new(64, 7, 2)),
-        (27, Filters::new(7, 11, 4)),
-        (6, Filters::new(9, 2, 1)),
-    ] {
+    for (side, stem) in
+        [(19, Filters::new(64, 7, 2)), (27, Filters::new(7, 11, 4)), (6, Filters::new(9, 2, 1))]
+    {
         compare(around(side, stem, |_| {}), 3, ONE_LAYER);
     }
 }
 
 #[test]
 fn convolutions_with_a_bias_match() {
-    let grouped = Filters {
-        groups: 2,
-        ..Filters::new(38, 5, 1)
-    };
+    let grouped = Filters { groups: 2, ..Filters::new(38, 5, 1) };
     for filters in [Filters::new(67, 3, 1), Filters::new(5, 3, 2), grouped] {
         let body = |net: &mut Builder| {
             let conv = net.biased("conv", filters);
@@ -177,11 +140,7 @@ fn residual_blocks_match() {
     for path in [
         &[Filters::new(19, 3, 1), Filters::new(19, 3, 1)][..],
         &[Filters::new(70, 3, 2), Filters::new(70, 3, 1)],
-        &[
-            Filters::new(7, 1, 1),
-            Filters::new(7, 3, 2),
-            Filters::new(33, 1, 1),
-        ],
+        &[Filters::new(7, 1, 1), Filters::new(7, 3, 2), Filters::new(33, 1, 1)],
     ] {
         let body = |net: &mut Builder| {
             // A norm and a ReLU with no residual, as the block's input.
@@ -197,19 +156,9 @@ fn residual_blocks_match() {
 fn winograd_convolutions_match() {
     for (side, groups) in [(8, 1), (13, 2)] {
         let body = |net: &mut Builder| {
-            let conv = net.normed(
-                "conv",
-                "norm",
-                Filters {
-                    groups,
-                    ..Filters::new(96, 3, 1)
-                },
-                1.0,
-            );
-            net.push(Layer::Conv(Conv {
-                relu: false,
-                ..conv
-            }));
+            let conv =
+                net.normed("conv", "norm", Filters { groups, ..Filters::new(96, 3, 1) }, 1.0);
+            net.push(Layer::Conv(Conv { relu: false, ..conv }));
         };
         compare(around(side, Filters::new(64, 3, 1), body), 3, ONE_LAYER);
     }
@@ -232,11 +181,7 @@ fn a_norm_fused_into_pooling_matches() {
 fn max_pooling_matches() {
     for (side, channels, padding) in [(9, 19, 0), (8, 5, 0), (9, 64, 1), (8, 33, 1)] {
         let body = |net: &mut Builder| net.push(Layer::MaxPool { padding });
-        compare(
-            around(side, Filters::new(channels, 3, 1), body),
-            2,
-            ONE_LAYER,
-        );
+        compare(around(side, Filters::new(channels, 3, 1), body), 2, ONE_LAYER);
     }
 }
 
@@ -247,16 +192,10 @@ fn response_norm_matches() {
             let body = |net: &mut Builder| {
                 // Large enough for the neighbours to outweigh the constant.
                 let conv = net.normed("conv", "norm", Filters::new(channels, 3, 1), 100.0);
-                net.push(Layer::Conv(Conv {
-                    relu: false,
-                    ..conv
-                }));
+                net.push(Layer::Conv(Conv { relu: false, ..conv }));
                 net.push(Layer::ResponseNorm);
                 let conv = net.normed("after", "rescale", Filters::new(8, 1, 1), 1.0);
-                net.push(Layer::Conv(Conv {
-                    relu: false,
-                    ..conv
-                }));
+                net.push(Layer::Conv(Conv { relu: false, ..conv }));
             };
             around(5, Filters::new(6, 3, 1), body)(precision)
         };
@@ -267,21 +206,14 @@ fn response_norm_matches() {
 #[test]
 fn dropout_and_the_average_match() {
     let body = |net: &mut Builder| {
-        [Layer::Dropout, Layer::Average]
-            .into_iter()
-            .for_each(|layer| net.push(layer))
+        [Layer::Dropout, Layer::Average].into_iter().for_each(|layer| net.push(layer))
     };
     compare(around(5, Filters::new(21, 3, 1), body), 3, ONE_LAYER);
 }
 
 fn whole(architecture: Architecture, side: u32) -> impl Fn(Precision) -> Network {
     move |precision| {
-        let spec = NetworkSpec {
-            architecture,
-            classes: 7,
-            side,
-            precision,
-        };
+        let spec = NetworkSpec { architecture, classes: 7, side, precision };
         models::build(&spec).unwrap()
     }
 }

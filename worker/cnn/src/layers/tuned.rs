@@ -27,11 +27,7 @@ pub struct Tuned {
 
 impl Tuned {
     pub fn new(isa: Isa, purpose: Purpose) -> Self {
-        Self {
-            cpu: Arc::new(Cpu::new(isa)),
-            purpose,
-            weights: Vec::new(),
-        }
+        Self { cpu: Arc::new(Cpu::new(isa)), purpose, weights: Vec::new() }
     }
 }
 
@@ -54,10 +50,7 @@ impl Engine for Tuned {
         label_smoothing: f32,
         gradient: Gradient,
     ) -> Result<Gradient, Error> {
-        let mut pass = Pass {
-            engine: self,
-            sink: Sink::new(gradient),
-        };
+        let mut pass = Pass { engine: self, sink: Sink::new(gradient) };
         let (loss, objective) = objective(&mut pass, network, lane, label_smoothing)?;
         objective.backward();
         let mut gradient = pass.sink.finish();
@@ -66,10 +59,7 @@ impl Engine for Tuned {
     }
 
     fn logits(&self, network: &Network, pixels: &[u8]) -> Result<Vec<f32>, Error> {
-        let mut pass = Pass {
-            engine: self,
-            sink: Sink::default(),
-        };
+        let mut pass = Pass { engine: self, sink: Sink::default() };
         let mut logits = Vec::new();
         for pixels in pixels.chunks(INFERENCE_IMAGES * network.image_bytes()) {
             logits.extend(download(forward(&mut pass, network, pixels, None))?);
@@ -92,21 +82,17 @@ impl Pass<'_> {
             std::array::from_fn(|byte| T::narrow(normalise(byte as u8, channel)))
         });
         let mut values = self.engine.cpu.pool.take::<T>(images * height * width * 3);
-        values
-            .par_chunks_mut(width * 3)
-            .with_min_len(32)
-            .enumerate()
-            .for_each(|(row, to)| {
-                to.fill(T::narrow(0.0));
-                let Some(y) = (row % height).checked_sub(padding).filter(|&y| y < side) else {
-                    return;
-                };
-                let from = &pixels[(row / height * side + y) * side * 3..][..side * 3];
-                let to = to[padding * 3..].as_chunks_mut::<3>().0;
-                for (to, from) in to.iter_mut().zip(from.as_chunks::<3>().0) {
-                    *to = std::array::from_fn(|channel| table[channel][usize::from(from[channel])]);
-                }
-            });
+        values.par_chunks_mut(width * 3).with_min_len(32).enumerate().for_each(|(row, to)| {
+            to.fill(T::narrow(0.0));
+            let Some(y) = (row % height).checked_sub(padding).filter(|&y| y < side) else {
+                return;
+            };
+            let from = &pixels[(row / height * side + y) * side * 3..][..side * 3];
+            let to = to[padding * 3..].as_chunks_mut::<3>().0;
+            for (to, from) in to.iter_mut().zip(from.as_chunks::<3>().0) {
+                *to = std::array::from_fn(|channel| table[channel][usize::from(from[channel])]);
+            }
+        });
         Tensor::from_primitive::<Flex>(tensor(values, [images, height, width, 3]))
     }
 
@@ -117,10 +103,7 @@ impl Pass<'_> {
         x: Tensor<4>,
         residual: Option<Tensor<4>>,
     ) -> Tensor<4> {
-        let (cpu, weights) = (
-            self.engine.cpu.clone(),
-            self.engine.weights[conv.index].clone(),
-        );
+        let (cpu, weights) = (self.engine.cpu.clone(), self.engine.weights[conv.index].clone());
         with_element!(conv.precision, T => {
             let weights = weights.downcast::<ConvWeights<T>>().expect("loaded for this network");
             apply(ConvLayer::new(cpu, weights, self.sink.clone(), pooling), x, residual)
@@ -158,11 +141,8 @@ impl Layers for Pass<'_> {
             let y = self.conv(conv, x, None);
             return self.max_pool(y, padding);
         }
-        let pooling = Pooling {
-            input: conv.geometry.output(),
-            channels: conv.geometry.filters,
-            padding,
-        };
+        let pooling =
+            Pooling { input: conv.geometry.output(), channels: conv.geometry.filters, padding };
         self.fused(conv, Some(pooling), x, None)
     }
 

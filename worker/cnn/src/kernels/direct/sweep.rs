@@ -43,13 +43,7 @@ impl<'a, T: Element> Job<'a, T> {
         target: &'a Target<'a, T>,
     ) -> Self {
         assert!(values_read::<T>(plan, panels, source_channels) <= source.len());
-        Self {
-            plan,
-            panels,
-            source,
-            source_channels,
-            target,
-        }
+        Self { plan, panels, source, source_channels, target }
     }
 
     /// A task is a block of pixels by a run of panels. Runs are shortened to occupy every thread,
@@ -115,14 +109,7 @@ impl<'a, T: Element> Job<'a, T> {
             if last_pass {
                 self.target.prefetch(simd, &tile.targets, panel);
             }
-            let mut product = Product {
-                job: self,
-                tile,
-                taps,
-                panel,
-                words: words.clone(),
-                sums,
-            };
+            let mut product = Product { job: self, tile, taps, panel, words: words.clone(), sums };
             run_tile(simd, pixels.len(), panel.width, &mut product);
             if last_pass {
                 // SAFETY: each pixel is in one tile, and each panel of a block in one task.

@@ -23,13 +23,7 @@ impl<'a, T> WeightSum<'a, T> {
         let inputs = chunks.iter().map(|chunk| chunk.inputs.len()).max();
         // An odd number of lines, so that bands do not share cache sets.
         let band_pitch = (inputs.unwrap_or(0) | 1) * BAND;
-        Self {
-            shape,
-            chunks,
-            x,
-            dz,
-            band_pitch,
-        }
+        Self { shape, chunks, x, dz, band_pitch }
     }
 }
 
@@ -56,13 +50,7 @@ impl<T: Element> Method for WeightSum<'_, T> {
     ) {
         let (dz_words, x_words) = words.split_at_mut(CHUNK_OUTPUTS * S::PANEL);
         vectorized!(simd, {
-            let Self {
-                shape,
-                x,
-                dz,
-                band_pitch,
-                ..
-            } = *self;
+            let Self { shape, x, dz, band_pitch, .. } = *self;
             let (bands, input_len, output_len) =
                 (patch.bands(), shape.input_len(), shape.output_len());
             for (number, chunk) in self.chunks[chunks].iter().enumerate() {
@@ -87,12 +75,7 @@ impl<T: Element> Method for WeightSum<'_, T> {
                     for band in 0..bands {
                         let (x_words, add) = (&x_words[band * band_pitch..], number > 0);
                         for (tap, rows) in chunk.products.iter().enumerate() {
-                            let products = Products {
-                                rows,
-                                x_words,
-                                dz_words,
-                                add,
-                            };
+                            let products = Products { rows, x_words, dz_words, add };
                             // SAFETY: a chunk's products index its inputs and its outputs, and
                             // each of those has just been given a row.
                             unsafe {

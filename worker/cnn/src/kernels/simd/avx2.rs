@@ -65,10 +65,7 @@ impl Simd for Avx2 {
         unsafe {
             let bits = _mm256_srli_epi32::<16>(_mm256_castps_si256(self.round_bf16(value)));
             let high = _mm256_extracti128_si256::<1>(bits);
-            _mm_storeu_si128(
-                to.cast(),
-                _mm_packus_epi32(_mm256_castsi256_si128(bits), high),
-            );
+            _mm_storeu_si128(to.cast(), _mm_packus_epi32(_mm256_castsi256_si128(bits), high));
         }
     }
 
@@ -76,6 +73,12 @@ impl Simd for Avx2 {
     fn prefetch<T>(self, address: *const T) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_far<T>(self, address: *const T) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     operations! {
@@ -101,7 +104,13 @@ impl Simd for Avx2 {
             let first = _mm256_srli_epi32::<16>(_mm256_castps_si256(first));
             _mm256_or_ps(_mm256_castsi256_ps(first), second)
         };
-        first_of_pair(pairs) = _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_castps_si256(pairs)));
-        second_of_pair(pairs) = _mm256_and_ps(pairs, _mm256_castsi256_ps(_mm256_set1_epi32(!0xffff)));
+        first_of_pair(pairs) = {
+            let bits = _mm256_castps_si256(pairs);
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(bits))
+        };
+        second_of_pair(pairs) = {
+            let high = _mm256_castsi256_ps(_mm256_set1_epi32(!0xffff));
+            _mm256_and_ps(pairs, high)
+        };
     }
 }

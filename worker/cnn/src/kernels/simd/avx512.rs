@@ -68,11 +68,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         }
         // SAFETY: `self` proves the instruction set, and both types are 64 bytes of plain data.
         unsafe {
-            _mm512_dpbf16_ps(
-                c,
-                transmute::<__m512, __m512bh>(a),
-                transmute::<__m512, __m512bh>(b),
-            )
+            _mm512_dpbf16_ps(c, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b))
         }
     }
 
@@ -108,8 +104,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         // SAFETY: `self` proves the instruction set, and the caller vouches for the pointer.
         unsafe {
             if BF16 {
-                to.cast::<__m256bh>()
-                    .write_unaligned(_mm512_cvtneps_pbh(value));
+                to.cast::<__m256bh>().write_unaligned(_mm512_cvtneps_pbh(value));
             } else {
                 let bits = _mm512_srli_epi32::<16>(_mm512_castps_si512(self.round_bf16(value)));
                 _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(bits));
@@ -121,6 +116,12 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     fn prefetch<T>(self, address: *const T) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_far<T>(self, address: *const T) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     operations! {
@@ -146,7 +147,13 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
             let first = _mm512_srli_epi32::<16>(_mm512_castps_si512(first));
             _mm512_or_ps(_mm512_castsi512_ps(first), second)
         };
-        first_of_pair(pairs) = _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_castps_si512(pairs)));
-        second_of_pair(pairs) = _mm512_and_ps(pairs, _mm512_castsi512_ps(_mm512_set1_epi32(!0xffff)));
+        first_of_pair(pairs) = {
+            let bits = _mm512_castps_si512(pairs);
+            _mm512_castsi512_ps(_mm512_slli_epi32::<16>(bits))
+        };
+        second_of_pair(pairs) = {
+            let high = _mm512_castsi512_ps(_mm512_set1_epi32(!0xffff));
+            _mm512_and_ps(pairs, high)
+        };
     }
 }

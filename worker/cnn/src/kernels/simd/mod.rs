@@ -91,6 +91,10 @@ pub trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
 
+    /// As [`Simd::prefetch`], but only as far as the second-level cache.
+    #[inline(always)]
+    fn prefetch_far<T>(self, _address: *const T) {}
+
     #[inline(always)]
     fn zero(self) -> Self::Vector {
         self.splat(0.0)

@@ -75,10 +75,7 @@ struct Cell([usize; 3]);
 impl Cells {
     fn new(shape: &Shape, images: usize) -> Self {
         let size = shape.input;
-        Self {
-            size,
-            count: images * size[0].div_ceil(2) * size[1].div_ceil(2),
-        }
+        Self { size, count: images * size[0].div_ceil(2) * size[1].div_ceil(2) }
     }
 
     /// The cells from number `first` on, without end.
@@ -86,11 +83,7 @@ impl Cells {
     fn from(self, first: usize) -> impl Iterator<Item = Cell> + Clone {
         let [height, width] = self.size;
         let (rows, columns) = (height.div_ceil(2), width.div_ceil(2));
-        let first = [
-            first / columns / rows,
-            first / columns % rows * 2,
-            first % columns * 2,
-        ];
+        let first = [first / columns / rows, first / columns % rows * 2, first % columns * 2];
         std::iter::successors(Some(Cell(first)), move |&Cell([image, y, x])| {
             Some(Cell(match (y + 2 < height, x + 2 < width) {
                 (_, true) => [image, y, x + 2],
@@ -130,10 +123,7 @@ impl<'a, T: Element> Padded<'a, T> {
         if (image + 1) * height * width * self.channels <= self.values.len() {
             for (down, row) in pixels.iter_mut().enumerate() {
                 for (across, pixel) in row.iter_mut().enumerate() {
-                    let (y, x) = (
-                        (y + down).wrapping_sub(N / 4),
-                        (x + across).wrapping_sub(N / 4),
-                    );
+                    let (y, x) = ((y + down).wrapping_sub(N / 4), (x + across).wrapping_sub(N / 4));
                     if y < height && x < width {
                         let at = ((image * height + y) * width + x) * self.channels + self.first;
                         *pixel = self.values.as_ptr().wrapping_add(at);
@@ -141,11 +131,7 @@ impl<'a, T: Element> Padded<'a, T> {
                 }
             }
         }
-        Window {
-            pixels,
-            len: self.zeros.len(),
-            borrow: PhantomData,
-        }
+        Window { pixels, len: self.zeros.len(), borrow: PhantomData }
     }
 }
 
@@ -230,12 +216,7 @@ struct FilterGradient;
 impl Transform<4, 4> for Input {
     #[inline(always)]
     fn line<S: Simd>(simd: S, [a, b, c, d]: [S::Vector; 4]) -> [S::Vector; 4] {
-        [
-            simd.sub(a, c),
-            simd.add(b, c),
-            simd.sub(c, b),
-            simd.sub(b, d),
-        ]
+        [simd.sub(a, c), simd.add(b, c), simd.sub(c, b), simd.sub(b, d)]
     }
 }
 
@@ -266,10 +247,7 @@ impl Transform<4, 3> for FilterGradient {
     #[inline(always)]
     fn line<S: Simd>(simd: S, [a, b, c, d]: [S::Vector; 4]) -> [S::Vector; 3] {
         let half = simd.splat(0.5);
-        let (plus, minus) = (
-            simd.mul(simd.add(b, c), half),
-            simd.mul(simd.sub(b, c), half),
-        );
+        let (plus, minus) = (simd.mul(simd.add(b, c), half), simd.mul(simd.sub(b, c), half));
         [simd.add(a, plus), minus, simd.add(plus, d)]
     }
 }

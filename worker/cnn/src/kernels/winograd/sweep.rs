@@ -12,7 +12,7 @@ use crate::kernels::pack::{Panel, Panels};
 use crate::kernels::plan::{Direction, part};
 use crate::kernels::simd::{Simd, vectorized};
 use crate::kernels::target::Target;
-use crate::kernels::tile::{MAX_ROWS, Sums, TileKernel, run_tile};
+use crate::kernels::tile::{LINE, MAX_ROWS, Sums, TileKernel, run_tile};
 use crate::kernels::{Element, Shape};
 
 const BLOCK_CELLS: usize = 54;
@@ -21,10 +21,7 @@ const BLOCK_CELLS: usize = 54;
 const CACHED_WORDS: usize = 160 << 10;
 
 pub fn block_count(shape: &Shape, images: usize) -> usize {
-    Cells::new(shape, images)
-        .count
-        .div_ceil(BLOCK_CELLS)
-        .next_power_of_two()
+    Cells::new(shape, images).count.div_ceil(BLOCK_CELLS).next_power_of_two()
 }
 
 pub struct Job<'a, T> {
@@ -69,9 +66,7 @@ impl<'a, T: Element> Job<'a, T> {
             first: 0,
             zeros: &zeros,
         };
-        let runs = rayon::current_num_threads()
-            .div_ceil(self.blocks)
-            .min(panels.len());
+        let runs = rayon::current_num_threads().div_ceil(self.blocks).min(panels.len());
         let tasks = (0..self.blocks * runs).into_par_iter().with_max_len(1);
         tasks.for_each(|task| {
             let panels = &panels[part(panels.len(), runs, task % runs)];
@@ -82,37 +77,30 @@ impl<'a, T: Element> Job<'a, T> {
     fn run_task<S: Simd>(&self, simd: S, source: Padded<T>, block: usize, panels: &[Panel]) {
         let cells = part(self.cells.count, self.blocks, block);
         let cached = self.panels.values.len() <= CACHED_WORDS;
-        let batches = if cached {
-            cells.len().div_ceil(MAX_ROWS)
-        } else {
-            1
-        };
+        let batches = if cached { cells.len().div_ceil(MAX_ROWS) } else { 1 };
         let most = cells.len().div_ceil(batches);
         // The extra line keeps a tile's rows from sharing cache sets.
         let pitch = POINTS * source.channels + 64 / size_of::<T>();
         let moments_len = panels.len() * 2 * S::PANEL;
         // Each point's sums, then one cell's outputs.
         let sums_len = (POINTS * (most | 1) + 4) * S::PANEL;
-        with_scratch(
-            moments_len + sums_len + most * pitch / T::PER_WORD,
-            |scratch| {
-                let (moments, scratch) = scratch.split_at_mut(moments_len);
-                let (sums, inputs) = scratch.split_at_mut(sums_len);
-                let inputs = bytemuck::cast_slice_mut::<f32, T>(inputs);
-                moments.fill(0.0);
-                for batch in 0..batches {
-                    let batch = part(cells.len(), batches, batch);
-                    let members = self.cells.from(cells.start + batch.start).take(batch.len());
-                    transform_inputs(simd, source, members.clone(), inputs, pitch);
-                    for (&panel, moments) in panels.iter().zip(moments.chunks_mut(2 * S::PANEL)) {
-                        self.multiply(simd, panel, &inputs[..batch.len() * pitch], pitch, sums);
-                        self.store(simd, panel, members.clone(), batch.len(), sums, moments);
-                    }
+        with_scratch(moments_len + sums_len + most * pitch / T::PER_WORD, |scratch| {
+            let (moments, scratch) = scratch.split_at_mut(moments_len);
+            let (sums, inputs) = scratch.split_at_mut(sums_len);
+            let inputs = bytemuck::cast_slice_mut::<f32, T>(inputs);
+            moments.fill(0.0);
+            for batch in 0..batches {
+                let batch = part(cells.len(), batches, batch);
+                let members = self.cells.from(cells.start + batch.start).take(batch.len());
+                transform_inputs(simd, source, members.clone(), inputs, pitch);
+                for (&panel, moments) in panels.iter().zip(moments.chunks_mut(2 * S::PANEL)) {
+                    self.multiply(simd, panel, &inputs[..batch.len() * pitch], pitch, sums);
+                    self.store(simd, panel, members.clone(), batch.len(), sums, moments);
                 }
-                // SAFETY: each panel of a block is in one task.
-                unsafe { self.target.report::<S>(block, panels, moments) };
-            },
-        );
+            }
+            // SAFETY: each panel of a block is in one task.
+            unsafe { self.target.report::<S>(block, panels, moments) };
+        });
     }
 
     /// From `inputs`, `[cells, pitch]`, to `sums`, `[POINTS, cells | 1, PANEL]`.
@@ -129,12 +117,12 @@ impl<'a, T: Element> Job<'a, T> {
         let tiles = cells.div_ceil(MAX_ROWS);
         let (least, taller) = (cells / tiles, cells % tiles);
         vectorized!(simd, {
-            for point in 0..POINTS {
+            for tap in 0..POINTS {
                 // Going backward the filter is mirrored, which swaps the outer rows and columns.
                 let mirror = [3, 1, 2, 0];
-                let tap = match self.direction {
-                    Direction::Forward => point,
-                    Direction::Backward => mirror[point / 4] * 4 + mirror[point % 4],
+                let point = match self.direction {
+                    Direction::Forward => tap,
+                    Direction::Backward => mirror[tap / 4] * 4 + mirror[tap % 4],
                 };
                 let weights = &self.panels.values[layout.row(panel.index, tap) * S::PANEL..];
                 let mut cell = 0;
@@ -143,6 +131,7 @@ impl<'a, T: Element> Job<'a, T> {
                         inputs: &inputs[cell * pitch + point * channels + panel.first_source..],
                         pitch,
                         weights: &weights[..layout.words * S::PANEL],
+                        ahead: layout.words * S::PANEL + tile * LINE % S::PANEL,
                         sums: &mut sums[(point * (cells | 1) + cell) * S::PANEL..],
                     };
                     let rows = least + usize::from(tile < taller);
@@ -170,10 +159,7 @@ impl<'a, T: Element> Job<'a, T> {
             for (at, Cell([image, y, x])) in cells.take(count).enumerate() {
                 for column in simd.vectors(panel.width.min(S::PANEL)) {
                     let points = load_points(simd, &sums[at * S::PANEL + column..], pitch);
-                    for (pixel, &z) in Output::apply(simd, points)
-                        .as_flattened()
-                        .iter()
-                        .enumerate()
+                    for (pixel, &z) in Output::apply(simd, points).as_flattened().iter().enumerate()
                     {
                         simd.store(outputs, pixel * S::PANEL + column, z);
                     }
@@ -216,6 +202,8 @@ struct Product<'a, T> {
     pitch: usize,
     /// `[words, PANEL]`
     weights: &'a [f32],
+    /// From a row of weights to this tile's line of the same row at the next point.
+    ahead: usize,
     sums: &'a mut [f32],
 }
 
@@ -232,6 +220,7 @@ impl<S: Simd, T: Element> TileKernel<S> for Product<'_, T> {
         for (word, vectors) in self.weights.chunks_exact(S::PANEL).enumerate() {
             // SAFETY: the rows hold `words` words, by the assertion, and `vectors` is a whole row.
             unsafe { sums.step(simd, rows, word * T::PER_WORD, vectors.as_ptr()) };
+            simd.prefetch_far(vectors.as_ptr().wrapping_add(self.ahead));
         }
         sums.write(simd, self.sums, false);
     }

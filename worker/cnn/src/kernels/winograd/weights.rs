@@ -35,13 +35,7 @@ pub struct WeightSum<'a, T> {
 impl<'a, T: Element> WeightSum<'a, T> {
     pub fn new(shape: &'a Shape, images: usize, x: &'a [T], dz: &'a [T]) -> Self {
         let zeros = vec![T::zeroed(); shape.channels.max(shape.filters)];
-        Self {
-            shape,
-            cells: Cells::new(shape, images),
-            x,
-            dz,
-            zeros,
-        }
+        Self { shape, cells: Cells::new(shape, images), x, dz, zeros }
     }
 
     fn words(&self) -> usize {
@@ -49,13 +43,7 @@ impl<'a, T: Element> WeightSum<'a, T> {
     }
 
     fn padded(&self, values: &'a [T], channels: usize, first: usize, len: usize) -> Padded<'_, T> {
-        Padded {
-            values,
-            size: self.cells.size,
-            channels,
-            first,
-            zeros: &self.zeros[..len],
-        }
+        Padded { values, size: self.cells.size, channels, first, zeros: &self.zeros[..len] }
     }
 
     /// Fills `to`, `[runs of channels, POINTS, CHUNK, RUN]`. A last word's missing cell lies past
@@ -81,10 +69,8 @@ impl<'a, T: Element> WeightSum<'a, T> {
                     let mut points = M::apply(simd, first.load(simd, at));
                     if T::PER_WORD == 2 {
                         let seconds = M::apply(simd, second.load(simd, at));
-                        for (point, &second) in points
-                            .as_flattened_mut()
-                            .iter_mut()
-                            .zip(seconds.as_flattened())
+                        for (point, &second) in
+                            points.as_flattened_mut().iter_mut().zip(seconds.as_flattened())
                         {
                             *point = simd.round_pair(*point, second);
                         }
@@ -119,12 +105,7 @@ impl<T: Element> Method for WeightSum<'_, T> {
         sums: &mut [f32],
     ) {
         let (dz_words, x_words) = words.split_at_mut(POINTS * CHUNK * S::PANEL);
-        let x = self.padded(
-            self.x,
-            self.shape.channels,
-            patch.first_channel,
-            patch.channels(),
-        );
+        let x = self.padded(self.x, self.shape.channels, patch.first_channel, patch.channels());
         for chunk in chunks.clone() {
             let words = part(self.words(), self.chunks(), chunk);
             let (rows, add) = (&ROWS[..words.len()], chunk > chunks.start);
@@ -143,12 +124,7 @@ impl<T: Element> Method for WeightSum<'_, T> {
                     for band in 0..patch.bands() {
                         let x_words =
                             &x_words[(band * POINTS + point) * CHUNK * BAND..][..CHUNK * BAND];
-                        let products = Products {
-                            rows,
-                            x_words,
-                            dz_words,
-                            add,
-                        };
+                        let products = Products { rows, x_words, dz_words, add };
                         // SAFETY: `rows` count up to `CHUNK` at most, and both have that many.
                         unsafe {
                             patch.multiply::<S, T>(simd, [band, panel, point], products, sums)
@@ -172,9 +148,7 @@ impl<T: Element> Method for WeightSum<'_, T> {
             for (point, total) in points.as_flattened_mut().iter_mut().enumerate() {
                 *total = totals.get(simd, point, filter);
             }
-            for (to, &dw) in taps
-                .iter_mut()
-                .zip(FilterGradient::apply(simd, points).as_flattened())
+            for (to, &dw) in taps.iter_mut().zip(FilterGradient::apply(simd, points).as_flattened())
             {
                 simd.store(to, filter, dw);
             }
