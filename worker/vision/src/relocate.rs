@@ -1,0 +1,86 @@
+//! Re-localisation (Long, Wang, Hua, Yang and Lin, 2014): from the best proposals to one box.
+//!
+//! A step regresses each edge's offset from the object's, in the window's widths and heights.
+//! The authors take one step from one window. We take several, each trained on what the ones
+//! before it leave, from several windows in the picture and in its mirror image. A last regression
+//! judges each result by its likely IoU. The answer is the weighted mean of those that agree with
+//! the best, and its score grows with both the judgement and the agreement.
+
+use fieldmark_imaging::Picture;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    features::Channels,
+    lattice::{LENGTH, describe},
+    resize::mirrored,
+    svr::Linear,
+    window::Window,
+};
+
+pub(crate) const STEPS: usize = 4;
+/// How many of the cascade's best windows are moved.
+pub(crate) const STARTS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Relocator {
+    pub steps: Vec<[Linear; 4]>,
+    pub judge: Option<Linear>,
+}
+
+impl Relocator {
+    pub fn is_sound(&self) -> bool {
+        self.steps.iter().flatten().chain(&self.judge).all(|linear| linear.is_sound(LENGTH))
+    }
+
+    /// Takes every step.
+    pub fn moved(&self, channels: &Channels, start: Window) -> Window {
+        self.steps.iter().fold(start, |window, step| {
+            let features = describe(channels, window);
+            window.moved(step.each_ref().map(|edge| edge.predict(&features)), channels.size)
+        })
+    }
+
+    /// The object and its score. `channels` are `picture`'s, and there is at least one start.
+    pub fn settle(
+        &self,
+        picture: &Picture,
+        channels: &Channels,
+        starts: &[Window],
+    ) -> (Window, f32) {
+        let (size, mirror) = (channels.size, Channels::new(&mirrored(picture)));
+        let judged = |window: Window| {
+            let judge = |channels, window| {
+                let iou = self
+                    .judge
+                    .as_ref()
+                    .map_or(1.0, |judge| judge.predict(&describe(channels, window)));
+                if iou > 0.0 { iou.min(1.0) } else { 0.0 }
+            };
+            (window, (judge(channels, window) + judge(&mirror, window.mirrored(size))) / 2.0)
+        };
+        let results: Vec<_> = (starts.iter())
+            .flat_map(|&start| {
+                [
+                    self.moved(channels, start),
+                    self.moved(&mirror, start.mirrored(size)).mirrored(size),
+                ]
+            })
+            .map(judged)
+            .collect();
+        vote(&results, size)
+    }
+}
+
+/// `results` are windows and their likely IoUs.
+fn vote(results: &[(Window, f32)], size: fieldmark_imaging::Size) -> (Window, f32) {
+    let &(best, top) = results.iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a start");
+    let (mut edges, mut weights) = ([0.0; 4], 0.0);
+    for &(window, quality) in results.iter().filter(|(window, _)| window.iou(best) > 0.6) {
+        let weight = libm::expf((quality - top) / 0.05);
+        edges.iter_mut().zip(window.edges()).for_each(|(sum, edge)| *sum += weight * edge);
+        weights += weight;
+    }
+    let object = Window::clipped(edges.map(|sum| sum / weights), size).unwrap_or(best);
+    let support: f32 = results.iter().map(|(window, quality)| quality * window.iou(object)).sum();
+    (object, (support / results.len() as f32).clamp(0.0, 1.0))
+}
