@@ -144,3 +144,67 @@ fn weights(samples: &[Sample]) -> Vec<u32> {
     let scales = totals.map(|total| CLASS_WEIGHT / total);
     samples.iter().zip(&raw).map(|(sample, raw)| (raw * scales[class(sample)]) as u32).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+    use crate::testing::rng;
+
+    /// Positives have a middling feature 3 and a high feature 70, so no single cut finds them.
+    fn problem() -> Vec<[u8; 100]> {
+        let mut rng = rng(0);
+        (0..1003).map(|_| rng.random()).collect()
+    }
+
+    fn samples(rows: &[[u8; 100]]) -> Vec<Sample<'_>> {
+        let positive = |row: &[u8; 100]| (64..192).contains(&row[3]) && row[70] >= 96;
+        rows.iter()
+            .map(|row| Sample { features: row, positive: positive(row), score: 0.0 })
+            .collect()
+    }
+
+    #[test]
+    fn each_round_follows_the_formulas() {
+        let rows = problem();
+        let mut slow = samples(&rows);
+        for (feature, table) in boost(&mut samples(&rows), 6, &mut rng(1)) {
+            let weight = |s: &Sample| f64::from(if s.positive { -s.score } else { s.score }).exp();
+            let class = |positive| slow.iter().filter(move |s| s.positive == positive);
+            let totals =
+                [false, true].map(|positive| 2.0 * class(positive).map(weight).sum::<f64>());
+            let weigh = |feature: usize| {
+                let mut values: Vec<u8> = rows.iter().map(|row| row[feature]).collect();
+                values.sort_unstable();
+                let cuts =
+                    std::array::from_fn(|cut| values[((cut + 1) * rows.len()).div_ceil(BINS) - 1]);
+                let mut bins = [[0.0; 2]; BINS];
+                for sample in &slow {
+                    let class = usize::from(sample.positive);
+                    bins[bin(&cuts, sample.features[feature])][class] +=
+                        weight(sample) / totals[class];
+                }
+                bins
+            };
+            let z = |feature| {
+                weigh(feature).iter().map(|[minus, plus]| (minus * plus).sqrt()).sum::<f64>()
+            };
+            assert!((0..100).all(|other| z(feature) <= z(other) + 1e-4));
+            let delta = 1.0 / rows.len() as f64;
+            for (vote, [minus, plus]) in table.votes.into_iter().zip(weigh(feature)) {
+                let expected = SHRINKAGE * 0.5 * ((plus + delta) / (minus + delta)).ln();
+                assert!((f64::from(vote) - expected).abs() < 1e-3);
+            }
+            slow.iter_mut().for_each(|sample| sample.score += table.vote(sample.features[feature]));
+        }
+    }
+
+    #[test]
+    fn boosting_separates_the_classes() {
+        let rows = problem();
+        let mut samples = samples(&rows);
+        boost(&mut samples, 30, &mut rng(1));
+        assert!(samples.iter().filter(|s| s.positive != (s.score > 0.0)).count() < 40);
+    }
+}

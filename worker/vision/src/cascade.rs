@@ -15,6 +15,8 @@ use crate::{
 };
 
 pub(crate) const STAGES: usize = 8;
+/// A noisy picture has many more. Training keeps every image's, so this bounds its memory.
+const MAX_PROPOSALS: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Learner {
@@ -85,7 +87,9 @@ pub(crate) struct Ranking {
 }
 
 impl Ranking {
-    pub fn new(proposals: Vec<PixelBox>) -> Self {
+    /// `proposals` has the likelier ones first.
+    pub fn new(mut proposals: Vec<PixelBox>) -> Self {
+        proposals.truncate(MAX_PROPOSALS);
         Self {
             alive: proposals.len(),
             candidates: proposals.into_iter().map(Candidate::new).collect(),
@@ -111,5 +115,42 @@ impl Ranking {
 
     pub fn best(&self, count: usize) -> Vec<Window> {
         self.candidates.iter().take(count).map(|candidate| candidate.window()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        detector::Model,
+        selective_search,
+        testing::{TRAINED, scene},
+    };
+
+    #[test]
+    fn the_ranking_matches_taking_each_window_through_alone() {
+        let stages = Model::from_bytes(&TRAINED).unwrap().stages;
+        let picture = scene(1000, 1).0;
+        let (channels, proposals) = (Channels::new(&picture), selective_search(&picture));
+        let alone = |bounds: PixelBox| {
+            let mut score = 0.0;
+            let passes = |stage: &&Stage| {
+                for Learner { region, channel, table } in &stage.learners {
+                    score +=
+                        table.vote(region.feature((*channel).into(), &channels, bounds.into()));
+                }
+                score >= stage.threshold
+            };
+            (stages.iter().take_while(passes).count(), score)
+        };
+        let mut slow: Vec<_> = proposals.iter().map(|&bounds| alone(bounds)).collect();
+        slow.sort_by(|a, b| b.partial_cmp(a).unwrap());
+
+        let mut ranking = Ranking::new(proposals);
+        stages.iter().for_each(|stage| ranking.advance(stage, &channels, 40));
+        let fast: Vec<_> = ranking.candidates.iter().map(|found| alone(found.bounds)).collect();
+        assert_eq!(fast[..40], slow[..40]);
+        assert_eq!(ranking.alive, slow.iter().filter(|(passed, _)| *passed == STAGES).count());
+        assert!(0 < ranking.alive && ranking.alive < slow.len());
     }
 }

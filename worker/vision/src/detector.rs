@@ -71,3 +71,6 @@ impl Model {
             && self.relocator.judge.is_some()
     }
 }
+
+#[cfg(test)]
+mod tests;

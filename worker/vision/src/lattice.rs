@@ -13,7 +13,7 @@ use crate::{
         covariance::STATISTICS,
         hog::{self, DIRECTIONS},
         lbp::PATTERNS,
-        vectorised,
+        total, vectorised,
     },
     regionlet::{PLACEMENT, placement, roots},
     window::Window,
@@ -53,11 +53,9 @@ pub(crate) fn describe(channels: &Channels, window: Window) -> [u8; LENGTH] {
             let cells = covariance.as_chunks_mut::<STATISTICS>().0;
             for (rect, out) in rects(COVARIANCE_LINES, channels, window).zip(cells) {
                 if let Some(rect) = rect {
-                    let (statistics, mut bytes) = (channels.covariance.statistics(rect), [0; 16]);
-                    for lane in 0..16 {
-                        bytes[lane] = byte(statistics[lane]);
+                    for (out, value) in out.iter_mut().zip(channels.covariance.statistics(rect)) {
+                        *out = byte(value);
                     }
-                    out.copy_from_slice(&bytes[..STATISTICS]);
                 }
             }
             rest[..PLACEMENT].copy_from_slice(&placement(window, channels.size));
@@ -104,7 +102,7 @@ fn gradients(channels: &Channels, window: Window, out: &mut [u8]) {
     for (row, &y) in ys.iter().enumerate() {
         for (column, &x) in xs.iter().enumerate() {
             sums[row][column] = channels.hog.up_to(x, y);
-            totals[row][column] = crate::features::total(sums[row][column]);
+            totals[row][column] = total(sums[row][column]);
         }
     }
     for (nth, out) in out.as_chunks_mut::<DIRECTIONS>().0.iter_mut().enumerate() {
@@ -124,5 +122,40 @@ fn gradients(channels: &Channels, window: Window, out: &mut [u8]) {
             votes[k] = if sum > 0.0 { sum } else { 0.0 };
         }
         roots(&votes, 1.0 / (pixels * (energy + hog::UNIT)), out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fieldmark_imaging::Size;
+
+    use super::*;
+    use crate::{resize::mirrored, testing::noise};
+
+    const SIZE: Size = Size::new(64, 48);
+
+    #[test]
+    fn a_mirror_image_has_the_mirrored_gradients() {
+        let (picture, window) =
+            (noise(SIZE, 0), Window::clipped([5.3, 7.1, 50.0, 41.7], SIZE).unwrap());
+        let plain = describe(&Channels::new(&picture), window);
+        let mirror = describe(&Channels::new(&mirrored(&picture)), window.mirrored(SIZE));
+        for (nth, &value) in plain[..HOG].iter().enumerate() {
+            let (cell, direction) = (nth / DIRECTIONS, nth % DIRECTIONS);
+            let cell = cell / HOG_SIDE * HOG_SIDE + (HOG_SIDE - 1 - cell % HOG_SIDE);
+            let direction = (DIRECTIONS + DIRECTIONS / 2 - direction) % DIRECTIONS;
+            assert!(value.abs_diff(mirror[cell * DIRECTIONS + direction]) <= 2);
+        }
+    }
+
+    #[test]
+    fn what_lies_outside_the_picture_reads_as_zero() {
+        let whole = Window::clipped([0.0, 0.0, 64.0, 48.0], SIZE).unwrap();
+        let features = describe(&Channels::new(&noise(SIZE, 0)), whole);
+        let blank = |cells: &[u8]| cells.iter().all(|&value| value == 0);
+        let rows: Vec<_> = features[..HOG].chunks(HOG_SIDE * DIRECTIONS).map(blank).collect();
+        let outside = HOG_LINES.windows(2).map(|lines| lines[1] <= 0.0 || lines[0] >= 1.0);
+        assert_eq!(rows, outside.collect::<Vec<_>>());
+        assert!(blank(&features[HOG..][..PATTERNS]) && blank(&features[HOG + LBP..][..STATISTICS]));
     }
 }

@@ -170,3 +170,47 @@ pub(crate) fn placement(window: Window, size: Size) -> [u8; PLACEMENT] {
     let (aside, above) = ((left + right - 1.0).abs(), (top + bottom - 1.0).abs());
     [left, top, right, bottom, across, down, (across * down).sqrt(), shape, aside, above].map(byte)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{noise, paint, rng};
+
+    #[test]
+    fn detection_reads_the_features_that_training_saw() {
+        let (size, mut rng) = (Size::new(61, 47), rng(0));
+        let channels = Channels::new(&noise(size, 0));
+        let families = [Family::Hog, Family::Lbp, Family::Covariance, Family::Placement];
+        for family in families.repeat(50) {
+            let region = Region::draw(family, &mut rng);
+            let edges =
+                [0.0..30.0, 0.0..20.0, 31.0..70.0, 21.0..50.0].map(|at| rng.random_range(at));
+            let window = Window::clipped(edges, size).unwrap();
+            let mut together = Vec::new();
+            region.features(&channels, window, &mut together);
+            let alone = (0..family.channels()).map(|k| region.feature(k, &channels, window));
+            assert_eq!(together, alone.collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn a_part_counts_the_same_in_any_regionlet_and_not_between_them() {
+        let region = Region {
+            family: Family::Hog,
+            corner: [0, 0],
+            sides: [40, 40],
+            regionlet_corners: vec![[0, 10], [28, 10]],
+            regionlet_sides: [12, 20],
+        };
+        let size = Size::new(80, 80);
+        let with_bar_at = |left: u32| {
+            let picture =
+                paint(size, |x, _| [if (left..left + 6).contains(&x) { 200 } else { 0 }; 3]);
+            let window = Window::clipped([0.0, 0.0, 80.0, 80.0], size).unwrap();
+            region.feature(0, &Channels::new(&picture), window)
+        };
+        assert!(with_bar_at(8) > 100);
+        assert_eq!(with_bar_at(64), with_bar_at(8));
+        assert_eq!(with_bar_at(36), 0);
+    }
+}

@@ -4,9 +4,9 @@
 //! The authors take one step from one window. We take several, each trained on what the ones
 //! before it leave, from several windows in the picture and in its mirror image. A last regression
 //! judges each result by its likely IoU. The answer is the weighted mean of those that agree with
-//! the best, and its score grows with both the judgement and the agreement.
+//! the best. Its score is the mean, over all results, of judgement × IoU with the answer.
 
-use fieldmark_imaging::Picture;
+use fieldmark_imaging::{Picture, Size};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,6 +20,10 @@ use crate::{
 pub(crate) const STEPS: usize = 4;
 /// How many of the cascade's best windows are moved.
 pub(crate) const STARTS: usize = 16;
+/// A result that overlaps the best one by no more than this is of something else, and has no vote.
+const AGREEING_IOU: f32 = 0.6;
+/// A vote's weight falls by a factor of e for each this much that it is judged below the best.
+const VOTE_SOFTNESS: f32 = 0.05;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Relocator {
@@ -72,15 +76,35 @@ impl Relocator {
 }
 
 /// `results` are windows and their likely IoUs.
-fn vote(results: &[(Window, f32)], size: fieldmark_imaging::Size) -> (Window, f32) {
+fn vote(results: &[(Window, f32)], size: Size) -> (Window, f32) {
     let &(best, top) = results.iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a start");
     let (mut edges, mut weights) = ([0.0; 4], 0.0);
-    for &(window, quality) in results.iter().filter(|(window, _)| window.iou(best) > 0.6) {
-        let weight = libm::expf((quality - top) / 0.05);
+    for &(window, quality) in results.iter().filter(|(window, _)| window.iou(best) > AGREEING_IOU) {
+        let weight = libm::expf((quality - top) / VOTE_SOFTNESS);
         edges.iter_mut().zip(window.edges()).for_each(|(sum, edge)| *sum += weight * edge);
         weights += weight;
     }
     let object = Window::clipped(edges.map(|sum| sum / weights), size).unwrap_or(best);
     let support: f32 = results.iter().map(|(window, quality)| quality * window.iou(object)).sum();
     (object, (support / results.len() as f32).clamp(0.0, 1.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: Size = Size::new(100, 100);
+
+    fn square(corner: f32) -> Window {
+        Window::clipped([corner, corner, corner + 40.0, corner + 40.0], SIZE).unwrap()
+    }
+
+    #[test]
+    fn a_second_object_lowers_the_score_but_does_not_move_the_box() {
+        let near = [(square(0.0), 0.9), (square(2.0), 0.9)];
+        let (object, score) = vote(&near, SIZE);
+        assert_eq!(object, square(1.0));
+        let (same, lower) = vote(&[near[0], near[1], (square(30.0), 0.89)], SIZE);
+        assert!(same == object && lower < score);
+    }
 }

@@ -4,6 +4,9 @@
 //! v = Σ βᵢφᵢ, a step sets βᵢ to βᵢ − (v·φᵢ − tᵢ + λβᵢ)/h, moved ε/h towards zero, where
 //! h = ‖φᵢ‖² + λ.
 //!
+//! We also keep |βᵢ| within κ/λ. The loss then grows only linearly once the excess passes κ, so a
+//! window that has lost its object does not spoil the fit for those that are close.
+//!
 //! φ is the features centred and scaled to a mean ‖φ‖² of 1, and t is centred too, which stands in
 //! for a bias. Features stay bytes, and the outputs share each pass over them.
 
@@ -15,6 +18,8 @@ use crate::features::{total, vectorised};
 /// The number of features must be a multiple of this.
 const LANES: usize = 32;
 const EPSILON: f32 = 0.005;
+/// λ.
+const SMOOTHING: f32 = 3.0;
 const PASSES: usize = 8;
 /// Added to each feature's variance, so that one which hardly varies is not magnified.
 const VARIANCE_FLOOR: f64 = 100.0;
@@ -44,7 +49,7 @@ impl Linear {
 /// `samples` are features and their targets, and there is at least one.
 pub(crate) fn fit<const N: usize>(
     samples: &[(&[u8], [f32; N])],
-    lambda: f32,
+    kappa: f32,
     rng: &mut impl Rng,
 ) -> [Linear; N] {
     let (means, scales) = standardise(samples);
@@ -68,13 +73,15 @@ pub(crate) fn fit<const N: usize>(
                     {
                         *phi = (f32::from(value) - mean) * scale;
                     }
-                    let curvature = dot(&phi, &phi) + lambda;
+                    let curvature = dot(&phi, &phi) + SMOOTHING;
                     for (output, weights) in weights.iter_mut().enumerate() {
                         let dual = &mut duals[nth][output];
-                        let slope =
-                            dot(weights, &phi) + centres[output] - targets[output] + lambda * *dual;
+                        let slope = dot(weights, &phi) + centres[output] - targets[output]
+                            + SMOOTHING * *dual;
                         let free = *dual - slope / curvature;
-                        let next = (free.abs() - EPSILON / curvature).max(0.0).copysign(free);
+                        let next = (free.abs() - EPSILON / curvature)
+                            .clamp(0.0, kappa / SMOOTHING)
+                            .copysign(free);
                         let step = next - std::mem::replace(dual, next);
                         if step != 0.0 {
                             for (weight, phi) in weights.iter_mut().zip(&phi) {
@@ -121,4 +128,49 @@ fn dot<T: Copy + Into<f32>>(a: &[f32], b: &[T]) -> f32 {
         }
     }
     total(sums)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+    use crate::testing::rng;
+
+    #[test]
+    fn the_fit_matches_gradient_descent_on_the_stated_loss() {
+        let (kappa, mut rng) = (0.015, rng(0));
+        let rows: Vec<[u8; LANES]> = (0..200).map(|_| rng.random()).collect();
+        let mut target = |row: &[u8]| {
+            (f32::from(row[0]) - 2.0 * f32::from(row[9])) / 4000.0 + rng.random_range(0.0..0.03)
+        };
+        let samples: Vec<_> = rows.iter().map(|row| (&row[..], [target(row)])).collect();
+        let [fast] = fit(&samples, kappa, &mut rng);
+
+        let (means, scales) = standardise(&samples);
+        let phi = |row: &[u8], at: usize| (f32::from(row[at]) - means[at]) * scales[at];
+        let centre = samples.iter().map(|sample| sample.1[0]).sum::<f32>() / 200.0;
+        let predict =
+            |v: &[f32], row| centre + (0..LANES).map(|at| v[at] * phi(row, at)).sum::<f32>();
+        let mut v = [0.0; LANES];
+        for _ in 0..500 {
+            let mut slope = v;
+            for &(row, [target]) in &samples {
+                let error = predict(&v, row) - target;
+                let excess = (error - error.clamp(-EPSILON, EPSILON)).clamp(-kappa, kappa);
+                (0..LANES).for_each(|at| slope[at] += excess / SMOOTHING * phi(row, at));
+            }
+            (0..LANES).for_each(|at| v[at] -= 0.05 * slope[at]);
+        }
+        for row in &rows {
+            assert!((fast.predict(row) - predict(&v, row)).abs() < 1e-3);
+        }
+    }
+
+    #[test]
+    fn features_that_never_vary_give_the_mean() {
+        let samples = [0.1, 0.3].map(|target| (&[7; LANES][..], [target, -target]));
+        let predictions = fit(&samples, 1.0, &mut rng(0)).map(|linear| linear.predict(&[9; LANES]));
+        assert_eq!(predictions, [0.2, -0.2]);
+    }
 }

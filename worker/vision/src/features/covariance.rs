@@ -2,7 +2,8 @@
 //!
 //! A rectangle is described by the nine correlations that can vary (x and y never correlate), and
 //! by the mean and the deviation of I, |Ix| and |Iy|. The moments of x and y alone follow from the
-//! rectangle, which leaves 15 sums to keep. They are whole numbers below 2⁵³, so `f64` is exact.
+//! rectangle, which leaves 15 sums to keep. The mean saliency makes a sixteenth. All are whole
+//! numbers below 2⁵³, so `f64` is exact.
 
 use fieldmark_imaging::Size;
 
@@ -12,19 +13,20 @@ use super::{
     slopes,
 };
 
-pub(crate) const STATISTICS: usize = 15;
+pub(crate) const STATISTICS: usize = 16;
 /// The variables I, |Ix|, |Iy|, x and y are numbered 0 to 4.
 const PAIRS: [(usize, usize); 9] =
     [(0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3), (0, 4), (1, 4), (2, 4)];
 /// Added to each variance, so that noise in a flat area does not correlate.
 const FLOOR: f32 = 1.0;
 
-/// Sums of the first three variables, of their squares, and of the products in [`PAIRS`].
+/// Sums of the first three variables, of their squares, of the products in [`PAIRS`], and of
+/// saliency.
 pub(crate) struct Covariance(Integral<f64, 16>);
 
 impl Covariance {
     #[inline(always)]
-    pub(super) fn new(grey: &[f32], size: Size) -> Self {
+    pub(super) fn new(grey: &[f32], saliency: &[f32], size: Size) -> Self {
         let width = size.width as usize;
         let [gx, gy] = slopes(grey, width);
         Self(Integral::new(
@@ -40,10 +42,11 @@ impl Covariance {
                     // One cell's sums are below 2²⁴, so `f32` is exact too.
                     let mut sums = [0.0; 16];
                     for x in column * CELL..width.min((column + 1) * CELL) {
+                        let salient = saliency[y * width + x];
                         let (i, a, b) = (grey[x], gx[x].abs(), gy[x].abs());
                         let (x, y) = (x as i32 as f32, y as i32 as f32);
-                        let first = [i, a, b, i, a, b, i, i, a, i, a, b, i, a, b, 0.0];
-                        let second = [1.0, 1.0, 1.0, i, a, b, a, b, b, x, x, x, y, y, y, 0.0];
+                        let first = [i, a, b, i, a, b, i, i, a, i, a, b, i, a, b, salient];
+                        let second = [1.0, 1.0, 1.0, i, a, b, a, b, b, x, x, x, y, y, y, 1.0];
                         for lane in 0..16 {
                             sums[lane] += first[lane] * second[lane];
                         }
@@ -56,9 +59,9 @@ impl Covariance {
         ))
     }
 
-    /// Correlations, means and deviations, each brought to about 0 to 1, then a zero.
+    /// Correlations, means, deviations and saliency, each brought to about 0 to 1.
     #[inline(always)]
-    pub fn statistics(&self, rect: Rect) -> [f32; 16] {
+    pub fn statistics(&self, rect: Rect) -> [f32; STATISTICS] {
         let (mut moments, each) = (self.0.sums(rect), 1.0 / f64::from(rect.pixels()));
         for moment in &mut moments {
             *moment *= each;
@@ -79,6 +82,7 @@ impl Covariance {
             (scale[9 + at], under[9 + at]) = (mean / if at == 0 { 16.0 } else { 10.0 }, mean);
             (scale[12 + at], under[12 + at]) = (variances[at] / 100.0, variances[at]);
         }
+        scale[15] = moments[15] as f32 / 255.0;
         let mut statistics = [0.0; 16];
         for lane in 0..16 {
             let offset = if lane < PAIRS.len() { 0.5 } else { 0.0 };

@@ -7,11 +7,12 @@ pub(crate) mod covariance;
 pub(crate) mod hog;
 mod integral;
 pub(crate) mod lbp;
+mod saliency;
 
 use fieldmark_imaging::{Picture, Size};
 
 pub(crate) use self::integral::{Rect, Span};
-use self::{covariance::Covariance, hog::Hog, lbp::Lbp};
+use self::{covariance::Covariance, hog::Hog, lbp::Lbp, saliency::saliency};
 
 pub(crate) struct Channels {
     pub size: Size,
@@ -32,7 +33,7 @@ impl Channels {
                     size,
                     hog: Hog::new(picture),
                     lbp: Lbp::new(&grey, size),
-                    covariance: Covariance::new(&grey, size),
+                    covariance: Covariance::new(&grey, &saliency(picture), size),
                 }
             },
         )
@@ -107,3 +108,6 @@ pub(crate) fn total<const N: usize>(mut lanes: [f32; N]) -> f32 {
     }
     lanes[0]
 }
+
+#[cfg(test)]
+mod tests;

@@ -69,3 +69,6 @@ pub fn selective_search(picture: &Picture) -> Vec<PixelBox> {
     let boxes = ranked.into_iter().map(|(_, found)| found.scaled(size, picture.size()));
     boxes.filter(|&found| seen.insert(found)).collect()
 }
+
+#[cfg(test)]
+mod tests;

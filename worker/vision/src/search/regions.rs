@@ -7,7 +7,7 @@
 use fieldmark_imaging::PixelBox;
 
 use super::{colour::Planes, segment::Segments};
-use crate::features::floor;
+use crate::features::{floor, slopes};
 
 const COLOUR_BINS: usize = 25;
 const SLOPE_BINS: usize = 20;
@@ -36,7 +36,7 @@ impl Bins {
                 .map(|&level| (plane * COLOUR_BINS) as u8 + bin(level) as u8)
                 .collect()
         });
-        let slopes = planes.values.each_ref().map(|plane| crate::features::slopes(plane, width));
+        let slopes = planes.values.each_ref().map(|plane| slopes(plane, width));
         let texture = std::array::from_fn(|nth| {
             const HALF: f32 = std::f32::consts::FRAC_1_SQRT_2;
             let (across, down) = [(1.0, 0.0), (0.0, 1.0), (HALF, HALF), (HALF, -HALF)][nth % 4];

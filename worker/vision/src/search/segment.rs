@@ -7,6 +7,7 @@
 //! Weights are rounded down to eighths of a level, so one counting sort orders them for every k.
 
 use super::colour::Planes;
+use crate::features::floor;
 
 const STEPS_A_LEVEL: f32 = 8.0;
 /// More than the longest distance, 255√3 levels. Marks a link that would leave the picture.
@@ -104,7 +105,7 @@ fn distances(planes: &Planes, stride: usize) -> Vec<u16> {
     let [a, b, c] = planes.values.each_ref().map(|all| (&all[..count], &all[all.len() - count..]));
     for (at, weight) in weights[..count].iter_mut().enumerate() {
         let (a, b, c) = (a.0[at] - a.1[at], b.0[at] - b.1[at], c.0[at] - c.1[at]);
-        *weight = crate::features::floor((a * a + b * b + c * c).sqrt() * STEPS_A_LEVEL) as u16;
+        *weight = floor((a * a + b * b + c * c).sqrt() * STEPS_A_LEVEL) as u16;
     }
     weights
 }

@@ -26,6 +26,9 @@ const POSITIVE_IOU: f32 = 0.7;
 const NEGATIVE_IOU: f32 = 0.3;
 const POSITIVES_KEPT: f32 = 0.99;
 const NEGATIVES_KEPT: f32 = 0.375;
+/// Samples of a round: in all, and at most of one image.
+const POSITIVES: (u64, u64) = (12_000, 10);
+const NEGATIVES: (u64, u64) = (24_000, 20);
 const LEARNERS: [usize; STAGES] = [8, 16, 32, 48, 64, 96, 128, 192];
 /// A stage is cut short unless it has this many samples of each class for every learner.
 const SAMPLES_A_LEARNER: usize = 4;
@@ -70,14 +73,14 @@ pub(super) fn gather(
         ranking.survivors().iter().copied().filter(|c| keep(c.window().iou(scene.object))).collect()
     };
     let negatives = overlapping(|iou| iou < NEGATIVE_IOU);
-    let negatives: Vec<_> = negatives.sample(rng, recipe.quota(24_000, 20)).copied().collect();
+    let negatives: Vec<_> = negatives.sample(rng, recipe.quota(NEGATIVES)).copied().collect();
     let mut positives = overlapping(|iou| iou > POSITIVE_IOU);
     // The true box and some near it, so that an object which the search missed still teaches.
     for spread in [0.0, 0.04, 0.04] {
         let bounds = scene.jittered(scene.object, spread, rng).to_pixels(size, size);
         positives.push(Candidate::new(bounds));
     }
-    let positives: Vec<_> = positives.sample(rng, recipe.quota(12_000, 10)).copied().collect();
+    let positives: Vec<_> = positives.sample(rng, recipe.quota(POSITIVES)).copied().collect();
 
     // Negatives stay in the view that they were hard in. Positives are scored afresh in either.
     let mirror = rng.random();

@@ -132,11 +132,10 @@ pub fn fit(recipe: &Recipe, round: u32, state: &[u8], samples: &[&[u8]]) -> Resu
             model.stages.push(mining::fit(nth, &pool, &rows(pool.features())?, rng));
         }
         Lesson::Step(_) => {
-            model.relocator.steps.push(regression::fit(&rows(lattice::LENGTH)?, rng)?)
+            model.relocator.steps.push(regression::fit_step(&rows(lattice::LENGTH)?, rng)?)
         }
         Lesson::Judge => {
-            let [judge] = regression::fit(&rows(lattice::LENGTH)?, rng)?;
-            model.relocator.judge = Some(judge);
+            model.relocator.judge = Some(regression::fit_judge(&rows(lattice::LENGTH)?, rng)?);
         }
     }
     Ok(model.to_bytes())
@@ -184,7 +183,7 @@ impl Recipe {
     }
 
     /// One image's share of `total` samples, from 1 to `most`.
-    fn quota(&self, total: u64, most: u64) -> usize {
+    fn quota(&self, (total, most): (u64, u64)) -> usize {
         (total / self.images.clamp(1, MAX_IMAGES)).clamp(1, most) as usize
     }
 }
@@ -214,3 +213,6 @@ fn read_carry(carry: &[u8], round: u32, ids: &[u64]) -> Result<Vec<Ranking>, Err
     let sound = rankings.len() == ids.len() && rankings.iter().all(Ranking::is_sound);
     if sound { Ok(rankings) } else { Err(Error::Damaged(WHAT)) }
 }
+
+#[cfg(test)]
+mod tests;
