@@ -1,5 +1,11 @@
+use std::{env, fs, path::Path};
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=fieldmark");
-    let descriptors = protox::compile(["fieldmark/v1/worker.proto"], ["."])?;
-    Ok(tonic_prost_build::configure().compile_fds(descriptors)?)
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_source_info(true).include_imports(true);
+    compiler.open_files(["fieldmark/v1/label.proto", "fieldmark/v1/worker.proto"])?;
+    let descriptors = Path::new(&env::var("OUT_DIR")?).join("descriptors.bin");
+    fs::write(descriptors, compiler.encode_file_descriptor_set())?;
+    Ok(tonic_prost_build::configure().compile_fds(compiler.file_descriptor_set())?)
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use fieldmark_common::Store;
-use fieldmark_pack::Request;
+use fieldmark_pack::{Request, Summary};
 use serde_json::json;
 
 use crate::{
@@ -16,13 +16,17 @@ use crate::{
 pub async fn pack(store: &Store, args: PackArgs) -> Result<Answer> {
     let PackArgs { source, name, annotations } = args;
     let next = format!("Next: fieldmark train {name} --name NAME");
+    let summary = pack_with_progress(store, Request { source, annotations, name }).await?;
+    Ok(Answer::new(json!(summary), format!("{summary}\n{next}")))
+}
+
+pub async fn pack_with_progress(store: &Store, request: Request) -> Result<Summary> {
     let (progress, started) = (Progress::new(), Instant::now());
     let show = move |done, total| {
         let rate = done as f64 / started.elapsed().as_secs_f64();
         progress.show("pack", done, total, &format!("{rate:.0} images/s"));
     };
-    let summary = fieldmark_pack::pack(store, Request { source, annotations, name }, show).await?;
-    Ok(Answer::new(json!(summary), format!("{}\n{next}", summary.to_string().trim_end())))
+    Ok(fieldmark_pack::pack(store, request, show).await?)
 }
 
 pub async fn inspect(store: &Store, args: InspectArgs) -> Result<Answer> {

@@ -8,8 +8,9 @@ use pb::submit_job_request::Kind;
 
 use crate::{
     args::RunArgs,
+    describe::{box_counts, images_per_second},
     link::{Link, lost},
-    output::{Answer, images_per_second, plural},
+    output::{Answer, plural},
     progress::Progress,
     signal::stop_requested,
 };
@@ -37,6 +38,9 @@ pub async fn follow(
     let mut last = None;
     let attend = async {
         let job = last.insert(required("job", start(&mut link).await?)?);
+        if let Some(boxes) = job.boxes.filter(|_| !job.has_ended()) {
+            eprintln!("Boxes: {}.", box_counts(boxes));
+        }
         if detach { Ok(()) } else { watch(&mut link, job).await }
     };
     let attended = tokio::select! {

@@ -10,9 +10,10 @@ use tonic::Status;
 
 use crate::{
     args::{LocalArgs, RunArgs},
+    describe::{headline, job_json, state},
     follow::{follow, options},
     link::{Link, lost},
-    output::{Answer, job_json, state},
+    output::Answer,
 };
 
 pub async fn list(store: &Store) -> Result<Answer> {
@@ -100,7 +101,7 @@ fn table(store: &Store, jobs: &[pb::JobStatus]) -> String {
         format!("{job:width$}  {state:9}  {step:>13}  {workers:>7}  {note}").trim_end().to_owned()
     };
     let rows = jobs.iter().map(|job| {
-        let score = job.scores.map(|scores| format!("top-1 {:.1}%", 100.0 * scores.top1));
+        let score = headline(job);
         let waiting = job.waiting_for.as_ref().map(|cause| format!("waiting for {cause}"));
         let step = format!("{}/{}", job.step, job.steps);
         [

@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fieldmark_common::{
     Store,
-    client::{self, JobClient, Token},
+    access::{Scope, Token},
+    client::{self, JobClient},
     ledger::Ledger,
     log::Log,
+    wire::Invalid,
 };
 use fieldmark_coordinator::{Coordinator, Options};
 use tokio::task::JoinHandle;
@@ -69,7 +71,7 @@ impl Link {
         self.met_cluster |= !term.embedded;
         let token = match &self.token {
             Some(token) => token,
-            None => self.token.insert(Token::register(&self.store).await?),
+            None => self.token.insert(Token::register(&self.store, Scope::Member).await?),
         };
         Ok(Some(token.jobs(channel)))
     }
@@ -192,6 +194,7 @@ impl Link {
 pub fn lost(status: Status) -> Result<Status> {
     match status.code() {
         Code::Unavailable | Code::Cancelled | Code::Unknown | Code::Internal => Ok(status),
+        Code::InvalidArgument => Err(Invalid(status.message().into()).into()),
         _ => bail!("{}", status.message()),
     }
 }

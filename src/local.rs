@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, num::NonZeroUsize};
 
-use fieldmark_common::{Store, client::Token};
+use fieldmark_common::{Store, access::Token};
 use fieldmark_worker::{Device, Options};
 use tokio::task::JoinSet;
 

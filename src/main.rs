@@ -1,10 +1,13 @@
 //! The `fieldmark` command.
 
 mod args;
+mod credentials;
 mod datasets;
 mod demo;
+mod describe;
 mod follow;
 mod jobs;
+mod labels;
 mod link;
 mod local;
 mod output;
@@ -44,9 +47,15 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
     let store = &Store::open(store)?;
     match command {
         Command::Demo(run) => demo::demo(store, run).await,
+        Command::Run(args) => train::run(store, *args).await,
         Command::Pack(args) => datasets::pack(store, args).await,
         Command::Inspect(args) => datasets::inspect(store, args).await,
         Command::Train(args) => train::train(store, *args).await,
+        Command::TrainDetector(args) => train::train_detector(store, *args).await,
+        Command::Label(args) => labels::label(store, args).await,
+        Command::ExportLabels(args) => labels::export(store, args).await,
+        Command::Correct(args) => labels::correct(store, args).await,
+        Command::Credentials(args) => credentials::credentials(store, args).await,
         Command::Evaluate(args) => train::evaluate(store, args).await,
         Command::Jobs => jobs::list(store).await,
         Command::Status { job } => jobs::status(store, job).await,

@@ -1,12 +1,15 @@
 //! `coordinator` and `worker`.
 
-use anyhow::Result;
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result};
 use fieldmark_common::{
     Store,
-    client::{self, HEARTBEAT, Token},
+    access::{Scope, Token},
+    client::{self, HEARTBEAT},
     log::Log,
 };
-use fieldmark_coordinator::{Coordinator, Options};
+use fieldmark_coordinator::{Coordinator, Options, Tls};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +25,13 @@ fn stopped() -> Answer {
 }
 
 pub async fn coordinator(store: &Store, args: CoordinatorArgs) -> Result<Answer> {
-    let options = Options { listen: args.listen, advertise: args.advertise, embedded: false };
+    let tls = match (args.tls_cert, args.tls_key, args.tls_ca) {
+        (Some(certificate), Some(key), Some(authority)) => Tls::Own { certificate, key, authority },
+        _ => Tls::Authority(args.authority_key.or_else(usual_authority_key).context(
+            "there is no home folder for the certificate authority's key; give --authority-key",
+        )?),
+    };
+    let options = Options { listen: args.listen, advertise: args.advertise, embedded: false, tls };
     let coordinator = claim_when_vacant(store, &options).await?;
     let (stop, requested) = (CancellationToken::new(), stop_requested());
     let term = coordinator.term();
@@ -38,6 +47,16 @@ pub async fn coordinator(store: &Store, args: CoordinatorArgs) -> Result<Answer>
         () = insist => {}
     }
     Ok(stopped())
+}
+
+fn usual_authority_key() -> Option<PathBuf> {
+    let state =
+        env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(
+        state
+            .or_else(|| Some(env::home_dir()?.join(".local/state")))?
+            .join("fieldmark/authority.pem"),
+    )
 }
 
 /// Stands by while another standalone coordinator answers. An embedded one gives way at once.
@@ -64,7 +83,7 @@ async fn claim_when_vacant(store: &Store, options: &Options) -> Result<Coordinat
 
 pub async fn worker(store: &Store, args: WorkerArgs) -> Result<Answer> {
     let requested = stop_requested();
-    let token = Token::register(store).await?;
+    let token = Token::register(store, Scope::Member).await?;
     let mut worker = LocalWorkers::start(store, &token, args, |_| 1);
     let result = tokio::select! {
         error = worker.failure() => Err(error),

@@ -1,28 +1,30 @@
-//! `train` and `evaluate`.
+//! `train`, `train-detector`, `run` and `evaluate`.
 
 use anyhow::Result;
 use fieldmark_common::{
     Store,
     dataset::Manifest,
-    settings::TrainSettings,
+    settings::{Architecture, Method, TrainSettings},
     wire::{Invalid, sampling_to_wire},
 };
+use fieldmark_imaging::Sampling;
 use fieldmark_proto as pb;
 use pb::submit_job_request::Kind;
 
 use crate::{
-    args::{EvaluateArgs, TrainArgs},
-    follow,
+    args::{
+        ClassifierArgs, EvaluateArgs, NetworkArgs, PipelineArgs, Recipe, RunArgs, TrainArgs,
+        TrainDetectorArgs,
+    },
+    datasets, follow,
     output::{Answer, plural},
     weights,
 };
 
-pub async fn train(store: &Store, args: TrainArgs) -> Result<Answer> {
-    let mut settings = TrainSettings::try_from(pb::TrainSettings {
-        model: args.model.into(),
-        weights: None,
-        sampling: args.sampling.map_or(0, sampling_to_wire),
-        boxes: args.boxes.map_or(0, Into::into),
+/// What was given. The coordinator fills in the rest.
+fn network(args: &NetworkArgs) -> pb::TrainSettings {
+    pb::TrainSettings {
+        model: args.model.map_or(0, Into::into),
         size: args.size,
         epochs: args.epochs,
         batch: args.batch,
@@ -32,16 +34,32 @@ pub async fn train(store: &Store, args: TrainArgs) -> Result<Answer> {
         lr: args.lr,
         schedule: args.schedule.map_or(0, Into::into),
         weight_decay: args.weight_decay,
-        label_smoothing: args.label_smoothing,
         seed: args.seed,
         precision: args.precision.0.map_or(0, Into::into),
-    })?;
-    fieldmark_worker::check_network(&settings, None).map_err(|cause| Invalid(cause.to_string()))?;
-    // A mistyped name should not cost a download.
-    Manifest::named(store, &args.dataset).await?;
-    settings.weights = weights::provide(store, &settings, args.weights.as_deref()).await?;
+        ..Default::default()
+    }
+}
 
-    let workers = args.run.min_workers.max(args.run.local.local).unwrap_or(1);
+fn classifier(args: &ClassifierArgs) -> pb::TrainSettings {
+    // The rest of the paper's set-up is AlexNet's defaults.
+    let (model, sampling) =
+        args.recipe.map(|Recipe::Paper| (Architecture::Alexnet, Sampling::Ocs)).unzip();
+    let (boxes, label_job) = args.boxes.clone().unzip();
+    pb::TrainSettings {
+        model: args.network.model.or(model).map_or(0, Into::into),
+        sampling: args.sampling.or(sampling).map_or(0, sampling_to_wire),
+        boxes: boxes.map_or(0, Into::into),
+        label_job: label_job.flatten().map(|job| job.to_string()),
+        label_smoothing: args.label_smoothing,
+        ..network(&args.network)
+    }
+}
+
+/// Refuses wrong settings before anything slow is done, and warns of workers that would idle.
+fn checked(given: &pb::TrainSettings, run: &RunArgs) -> Result<TrainSettings, Invalid> {
+    let settings = TrainSettings::try_from(given.clone())?;
+    fieldmark_worker::check_network(&settings, None).map_err(|cause| Invalid(cause.to_string()))?;
+    let workers = run.min_workers.max(run.local.local).unwrap_or(1);
     if workers > settings.lanes {
         eprintln!(
             "The job has {}, so {} will idle until it tests; --lanes {workers} would use them all.",
@@ -49,8 +67,72 @@ pub async fn train(store: &Store, args: TrainArgs) -> Result<Answer> {
             plural(workers - settings.lanes, "worker"),
         );
     }
-    let job = pb::TrainJob { dataset: args.dataset.to_string(), settings: Some(settings.into()) };
+    Ok(settings)
+}
+
+async fn provide_weights(
+    store: &Store,
+    settings: &TrainSettings,
+    args: &NetworkArgs,
+) -> Result<Option<String>> {
+    Ok(weights::provide(store, settings, args.weights.as_deref())
+        .await?
+        .map(|digest| digest.to_string()))
+}
+
+pub async fn train(store: &Store, args: TrainArgs) -> Result<Answer> {
+    let mut given = classifier(&args.classifier);
+    let settings = checked(&given, &args.run)?;
+    // A mistyped name should not cost a download.
+    Manifest::named(store, &args.dataset).await?;
+    given.weights = provide_weights(store, &settings, &args.classifier.network).await?;
+    let job = pb::TrainJob { dataset: args.dataset.to_string(), settings: Some(given) };
     follow::submit(store, Some(args.name), Kind::Train(job), args.run).await
+}
+
+pub async fn train_detector(store: &Store, args: TrainDetectorArgs) -> Result<Answer> {
+    let mut given =
+        pb::TrainSettings { weights: args.network.weights.clone(), ..network(&args.network) };
+    if args.method == Method::Cnn {
+        let settings = checked(&network(&args.network), &args.run)?;
+        Manifest::named(store, &args.dataset).await?;
+        given.weights = provide_weights(store, &settings, &args.network).await?;
+    }
+    let job = pb::TrainDetectorJob {
+        dataset: args.dataset.to_string(),
+        method: args.method.into(),
+        settings: Some(given),
+    };
+    follow::submit(store, Some(args.name), Kind::TrainDetector(job), args.run).await
+}
+
+pub async fn run(store: &Store, args: PipelineArgs) -> Result<Answer> {
+    let mut given = classifier(&args.classifier);
+    let settings = checked(&given, &args.run)?;
+    let request = fieldmark_pack::Request {
+        source: args.source,
+        annotations: args.annotations,
+        name: args.name.clone(),
+    };
+    eprintln!("{}", datasets::pack_with_progress(store, request).await?);
+    given.weights = provide_weights(store, &settings, &args.classifier.network).await?;
+
+    let pb::TrainSettings { model, weights, seed, precision, .. } = given.clone();
+    let detector = match args.method {
+        Some(Method::Cnn) => {
+            pb::TrainSettings { model, weights, seed, precision, ..Default::default() }
+        }
+        _ => pb::TrainSettings { seed, ..Default::default() },
+    };
+    let (dataset, settings, method) =
+        (args.name.to_string(), Some(given), args.method.map_or(0, Into::into));
+    let kind = match args.classifier.boxes {
+        Some(_) => Kind::Train(pb::TrainJob { dataset, settings }),
+        None => {
+            Kind::Run(pb::RunJob { dataset, settings, method, detector_settings: Some(detector) })
+        }
+    };
+    follow::submit(store, Some(args.name), kind, args.run).await
 }
 
 pub async fn evaluate(store: &Store, args: EvaluateArgs) -> Result<Answer> {

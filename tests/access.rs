@@ -2,21 +2,14 @@
 
 use fieldmark_common::{
     Store,
-    client::{self, Token},
-    ledger::Term,
-    log::Log,
+    access::{Scope, Token},
+    client,
 };
 use fieldmark_proto as pb;
 use pb::{job_service_client::JobServiceClient, worker_service_client::WorkerServiceClient};
 use tonic::{Code, transport::Endpoint};
 
 use crate::harness::Site;
-
-async fn store_and_term(site: &Site) -> (Store, Term) {
-    let store = Store::open(site.path("fieldmark-store").to_str().unwrap()).unwrap();
-    let term = Log::open(&store).await.unwrap().ledger().term.clone().unwrap();
-    (store, term)
-}
 
 fn hello(protocol: u32) -> impl tonic::IntoStreamingRequest<Message = pb::WorkRequest> {
     let hello = pb::Hello { protocol, device: "cpu".into(), precision: pb::Precision::F32.into() };
@@ -27,10 +20,11 @@ fn hello(protocol: u32) -> impl tonic::IntoStreamingRequest<Message = pb::WorkRe
 async fn every_call_needs_tls_and_a_token_that_the_store_knows() {
     let site = Site::new();
     let _cluster = site.cluster(&[]);
-    let (store, term) = store_and_term(&site).await;
+    let (store, term) = site.store_and_term().await;
     let channel = client::connect(&term).await.unwrap();
 
-    let mut stranger = Token::register(&Store::in_memory()).await.unwrap().jobs(channel.clone());
+    let mut stranger =
+        Token::register(&Store::in_memory(), Scope::Member).await.unwrap().jobs(channel.clone());
     let refusals = [
         stranger.submit_job(pb::SubmitJobRequest::default()).await.err(),
         stranger.get_job(pb::GetJobRequest::default()).await.err(),
@@ -46,7 +40,7 @@ async fn every_call_needs_tls_and_a_token_that_the_store_knows() {
     ];
     assert_eq!(refusals.map(|refusal| refusal.unwrap().code()), [Code::Unauthenticated; 8]);
 
-    let token = Token::register(&store).await.unwrap();
+    let token = Token::register(&store, Scope::Member).await.unwrap();
     token.jobs(channel).list_jobs(pb::ListJobsRequest::default()).await.unwrap();
     let plain = Endpoint::from_shared(format!("http://{}", term.address)).unwrap().connect_lazy();
     assert!(token.jobs(plain).list_jobs(pb::ListJobsRequest::default()).await.is_err());
@@ -56,9 +50,11 @@ async fn every_call_needs_tls_and_a_token_that_the_store_knows() {
 async fn a_worker_of_another_protocol_is_refused_with_the_remedy() {
     let site = Site::new();
     let _cluster = site.cluster(&[]);
-    let (store, term) = store_and_term(&site).await;
-    let mut worker =
-        Token::register(&store).await.unwrap().work(client::connect(&term).await.unwrap());
+    let (store, term) = site.store_and_term().await;
+    let mut worker = Token::register(&store, Scope::Member)
+        .await
+        .unwrap()
+        .work(client::connect(&term).await.unwrap());
     let refusal = worker.work(hello(pb::PROTOCOL + 1)).await.unwrap_err();
     assert_eq!(refusal.code(), Code::FailedPrecondition);
     assert!(refusal.message().contains("one version"));

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fieldmark_common::{Store, ledger::Term, log::Log};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -37,7 +38,7 @@ pub fn drawings() -> &'static Path {
     FOLDER.get_or_init(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("drawings");
         fs::create_dir_all(&folder).unwrap();
-        fieldmark_pack::draw_demo(&folder).unwrap();
+        fieldmark_pack::draw_demo(&folder, usize::MAX).unwrap();
         let table = fs::read_to_string(folder.join("annotations.csv")).unwrap();
         let rows = |split, count| table.lines().filter(move |row| row.contains(split)).take(count);
         let small = table
@@ -49,6 +50,11 @@ pub fn drawings() -> &'static Path {
         folder
     })
 }
+
+/// Trains Regionlets on the set of [`Site::with_few_boxes`].
+pub const DETECTOR: &str = "train-detector few --name finder";
+pub const FEW_IMAGES: u64 = 1440;
+pub const FEW_BOXES: u64 = 40;
 
 /// The weights that [`TRAIN`] ends with on one undisturbed worker.
 pub fn calm_weights() -> &'static str {
@@ -88,6 +94,30 @@ impl Site {
         self
     }
 
+    /// All the drawings as `few`, with boxes on the first few training pictures alone.
+    pub fn with_few_boxes(self) -> Self {
+        let table = fs::read_to_string(drawings().join("annotations.csv")).unwrap();
+        let rows = table.lines().zip(0..).map(|(row, line)| match line {
+            0..=FEW_BOXES => row.to_owned(),
+            _ => row.rsplitn(5, ',').last().unwrap().to_owned() + ",,,,",
+        });
+        fs::write(self.path("few.csv"), Vec::from_iter(rows).join("\n")).unwrap();
+        std::os::unix::fs::symlink(drawings(), self.path("drawings")).unwrap();
+        assert_eq!(self.json("pack drawings --name few --annotations few.csv")["boxed"], FEW_BOXES);
+        self
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap()
+    }
+
+    /// The store, and the term of its last coordinator.
+    pub async fn store_and_term(&self) -> (Store, Term) {
+        let store = Store::open(self.path("fieldmark-store").to_str().unwrap()).unwrap();
+        let term = Log::open(&store).await.unwrap().ledger().term.clone().unwrap();
+        (store, term)
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -111,6 +141,7 @@ impl Site {
         }
         command
             .args(words.split_whitespace())
+            .env("XDG_STATE_HOME", self.path("state"))
             .current_dir(&self.folder)
             .envs(self.variables.clone());
         command

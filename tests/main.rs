@@ -4,6 +4,8 @@
 
 mod access;
 mod commands;
+mod detection;
+mod grpc;
 mod harness;
 mod photos;
 mod recovery;

@@ -8,6 +8,8 @@ fn the_demo_learns_its_drawings_on_two_workers_and_says_that_they_are_drawn() {
     let job = demo.expect(0);
     assert!(demo.stderr.contains("drawn"));
     assert_eq!((&job["state"], &job["workers"]), (&"done".into(), &2.into()));
+    assert_eq!(job["boxes"], serde_json::json!({ "given": 96, "detected": 1104, "missing": 0 }));
+    assert_eq!((&job["true_boxes"], &job["detected_boxes"]), (&0.into(), &job["images"]));
     assert!(job["top1"].as_f64().unwrap() > 0.8, "{job}");
 }
 

@@ -4,7 +4,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::store::{Error, Key, Store};
+use crate::{
+    document::{self, Document},
+    store::{Error, Key, Store},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blob {
@@ -27,6 +30,10 @@ impl Blob {
             return Err(Error::Damaged { location: store.to_string(), key: self.key() });
         }
         Ok(bytes)
+    }
+
+    pub async fn read_document<T: Document>(&self, store: &Store) -> Result<T, document::Error> {
+        T::decode(&self.key(), &self.read(store).await?)
     }
 
     pub fn key(&self) -> Key {

@@ -10,6 +10,8 @@ use crate::store::Key;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Store(#[from] crate::store::Error),
     #[error(
         "{key} is in format {found}, and this fieldmark reads up to format {known}; upgrade \
          fieldmark"

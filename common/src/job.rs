@@ -4,53 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Blob, Digest,
-    batches::Batches,
-    dataset::Split,
-    settings::{Precision, TrainSettings},
-};
-
-/// Everything that decides a job's result. Inputs are pinned by digest.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum JobSpec {
-    Train(TrainSpec),
-    Evaluate(EvaluateSpec),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TrainSpec {
-    pub dataset: Digest,
-    /// Labelled images in the training split.
-    pub train_images: u64,
-    /// Labelled images in the test split.
-    pub test_images: u64,
-    pub settings: TrainSettings,
-}
-
-impl TrainSpec {
-    pub fn batches(&self) -> Batches {
-        Batches::new(self.train_images, &self.settings)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EvaluateSpec {
-    /// The job that trained the model.
-    pub model: crate::Name,
-    pub test: Test,
-}
-
-/// A model, and the labelled images of one split to test it on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Test {
-    /// The model's [card](crate::model::ModelCard).
-    pub model: Blob,
-    pub dataset: Digest,
-    pub split: Split,
-    pub images: u64,
-}
+use crate::{Blob, Digest, settings::Precision, spec::JobSpec};
 
 /// How a job is run. None of this changes its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,30 +59,61 @@ pub struct Scores {
     pub mean_class_accuracy: f64,
     pub true_boxes: u64,
     pub unknown_class_images: u64,
+    pub detected_boxes: u64,
 }
 
-/// A stage whose parts any worker can do in any order.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
-)]
+/// The fields are those of the protocol's `DetectorScores`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DetectorScores {
+    pub images: u64,
+    pub ap80: f64,
+    pub ap50: f64,
+    pub ap80_11_point: f64,
+    pub hit_rate: f64,
+    pub score_by_area: Vec<f64>,
+    pub score_area_correlation: Option<f64>,
+    pub held_out: bool,
+}
+
+/// What a label job makes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Labelled {
+    /// A [`LabelIndex`](crate::labels::LabelIndex).
+    pub index: Blob,
+    pub images: u64,
+    pub failed: u64,
+}
+
+/// Where a classifier's training pictures get their boxes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BoxCounts {
+    pub given: u64,
+    pub detected: u64,
+    pub missing: u64,
+}
+
+/// What a job's last stage gives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum MapStage {
-    Predict,
-    Score,
+pub enum Outcome {
+    Scores(Scores),
+    DetectorScores(DetectorScores),
+    Labelled(Labelled),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PartOutput {
-    Blob(Blob),
-    Scores(Scores),
+    /// For the next two stages, and deleted after them.
+    Blobs(Vec<Blob>),
+    Model(TrainedModel),
+    Outcome(Outcome),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    Done { scores: Option<Scores>, workers: u32 },
+    Done { workers: u32 },
     Failed(String),
     Cancelled,
 }
@@ -144,14 +129,24 @@ pub struct Job {
     /// The last two at most, oldest first.
     pub checkpoints: Vec<Checkpoint>,
     pub model: Option<TrainedModel>,
-    /// The finished parts of each stage, until the job is done.
-    pub parts: BTreeMap<MapStage, BTreeMap<u64, PartOutput>>,
+    /// The finished parts of the last three mapping stages, by number, until the job is done.
+    pub parts: BTreeMap<usize, BTreeMap<u64, Vec<Blob>>>,
+    /// The wall time of its mapping stages, while they had workers.
+    pub mapping_seconds: f64,
+    pub outcome: Option<Outcome>,
     pub ending: Option<Ending>,
 }
 
 impl Job {
     pub fn has_started(&self) -> bool {
         self.precision.is_some()
+    }
+
+    pub fn labelled(&self) -> Option<&Labelled> {
+        match &self.outcome {
+            Some(Outcome::Labelled(labelled)) => Some(labelled),
+            _ => None,
+        }
     }
 
     pub fn is_done(&self) -> bool {

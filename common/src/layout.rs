@@ -4,6 +4,7 @@
 use crate::{Digest, Name, store::Key, task::TaskId};
 
 pub const SNAPSHOTS: &str = "cluster/snapshots";
+pub const TOKENS: &str = "cluster/tokens";
 pub const EXCHANGE: &str = "exchange";
 
 pub fn log_entry(number: u64) -> Key {
@@ -15,9 +16,9 @@ pub fn snapshot(number: u64) -> Key {
     format!("{SNAPSHOTS}/{number:020}.json").into()
 }
 
-/// An empty object whose presence admits the bearer of the token with this digest.
+/// Admits the bearer of the token with this digest.
 pub fn token(digest: &Digest) -> Key {
-    format!("cluster/tokens/{digest}").into()
+    format!("{TOKENS}/{digest}").into()
 }
 
 pub fn pretrained(weights: &Digest) -> Key {
@@ -51,14 +52,21 @@ pub fn checkpoint(job: &Name, task: TaskId, round: u64) -> Key {
     scratch(job).join(format!("{task}-checkpoint-{round}.safetensors"))
 }
 
-pub fn predictions(job: &Name, task: TaskId) -> Key {
-    scratch(job).join(format!("{task}-predictions.json"))
+/// The output of a task, for a later stage.
+pub fn part(job: &Name, task: TaskId, file: &str) -> Key {
+    scratch(job).join(format!("{task}-{file}"))
 }
 
-pub fn model_weights(job: &Name, task: TaskId) -> Key {
-    format!("jobs/{job}/{task}-model.safetensors").into()
+/// Something that a job keeps.
+pub fn product(job: &Name, task: TaskId, file: &str) -> Key {
+    format!("jobs/{job}/{task}-{file}").into()
 }
 
-pub fn model_card(job: &Name, task: TaskId) -> Key {
-    format!("jobs/{job}/{task}-model.json").into()
+pub fn uploaded(job: &Name, batch: &Digest) -> Key {
+    format!("jobs/{job}/uploads/{batch}.bin").into()
+}
+
+/// Pictures that a client streams, or their labels, until it has its answer.
+pub fn errand(term: u64, file: &str) -> Key {
+    term_exchange(term).join("_errands").join(file)
 }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob, Name,
-    job::{Checkpoint, Ending, Job, JobSpec, MapStage, PartOutput, RunOptions, TrainedModel},
+    job::{Checkpoint, Ending, Job, PartOutput, RunOptions, TrainedModel},
     settings::Precision,
+    spec::JobSpec,
 };
 
 /// Two, so that a damaged one has another behind it.
@@ -19,10 +20,17 @@ pub struct Term {
     pub number: u64,
     /// `host:port`.
     pub address: String,
-    /// The only certificate that workers and clients accept at that address, as PEM.
+    /// The only authority that workers and clients trust at that address, as PEM.
     pub certificate: String,
     /// Whether the coordinator lives inside a client's command.
     pub embedded: bool,
+}
+
+impl Term {
+    /// The name that the coordinator's certificate must have.
+    pub fn host(&self) -> &str {
+        self.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,9 +47,18 @@ pub enum Change {
     Resumed(RunOptions),
     Started(Precision),
     Checkpointed(Checkpoint),
-    CheckpointRejected { round: u64 },
+    CheckpointRejected {
+        round: u64,
+    },
     Trained(TrainedModel),
-    PartDone { stage: MapStage, part: u64, output: PartOutput },
+    PartDone {
+        stage: usize,
+        part: u64,
+        output: PartOutput,
+        seconds: f64,
+    },
+    /// One of them was damaged.
+    PartsRejected,
     Ended(Ending),
 }
 
@@ -57,7 +74,10 @@ impl fmt::Display for Change {
                 write!(f, "dropped the damaged checkpoint of step {round}")
             }
             Self::Trained(model) => write!(f, "trained to weights {:.12}", model.weights_sha256),
-            Self::PartDone { stage, part, .. } => write!(f, "finished part {part} of {stage}"),
+            Self::PartDone { stage, part, .. } => {
+                write!(f, "finished part {part} of stage {stage}")
+            }
+            Self::PartsRejected => write!(f, "dropped its finished parts"),
             Self::Ended(Ending::Done { .. }) => write!(f, "done"),
             Self::Ended(Ending::Failed(error)) => write!(f, "failed: {error}"),
             Self::Ended(Ending::Cancelled) => write!(f, "cancelled"),
@@ -90,16 +110,24 @@ impl Ledger {
                     checkpoints: Vec::new(),
                     model: None,
                     parts: BTreeMap::new(),
+                    mapping_seconds: 0.0,
+                    outcome: None,
                     ending: None,
                 };
                 self.jobs.insert(name, job);
             }
             Record::Changed { job, change } => {
                 let job = self.jobs.get_mut(&job).expect("a job is accepted before it changes");
-                return job.apply(change).into_iter().map(|retired| retired.blob).collect();
+                return job.apply(change);
             }
         }
         Vec::new()
+    }
+
+    /// The job that `job` builds on, the one that that builds on, and so on.
+    pub fn needed_by<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (&'a Name, &'a Job)> {
+        let needed = |job: &Job| self.jobs.get_key_value(job.spec.needs()?);
+        std::iter::successors(needed(job), move |(_, job)| needed(job))
     }
 
     /// All jobs, oldest first.
@@ -111,27 +139,45 @@ impl Ledger {
 }
 
 impl Job {
-    fn apply(&mut self, change: Change) -> Vec<Checkpoint> {
+    fn retire_stages(&mut self, before: usize) -> Vec<Blob> {
+        let stages = self.parts.extract_if(..before, |_, _| true);
+        stages.flat_map(|(_, parts)| parts.into_values().flatten()).collect()
+    }
+
+    fn apply(&mut self, change: Change) -> Vec<Blob> {
+        let blob = |checkpoint: Checkpoint| checkpoint.blob;
         match change {
             Change::Resumed(options) => (self.options, self.ending) = (options, None),
             Change::Started(precision) => self.precision = Some(precision),
             Change::Checkpointed(checkpoint) => {
                 self.checkpoints.push(checkpoint);
                 let surplus = self.checkpoints.len().saturating_sub(KEPT_CHECKPOINTS);
-                return self.checkpoints.drain(..surplus).collect();
+                return self.checkpoints.drain(..surplus).map(blob).collect();
             }
             Change::CheckpointRejected { round } => {
-                return self.checkpoints.extract_if(.., |kept| kept.round == round).collect();
+                return self
+                    .checkpoints
+                    .extract_if(.., |kept| kept.round == round)
+                    .map(blob)
+                    .collect();
             }
             Change::Trained(model) => self.model = Some(model),
-            Change::PartDone { stage, part, output } => {
-                self.parts.entry(stage).or_default().insert(part, output);
+            Change::PartDone { stage, part, output, seconds } => {
+                self.mapping_seconds += seconds;
+                let kept = self.parts.entry(stage).or_default().entry(part).or_default();
+                match output {
+                    PartOutput::Blobs(blobs) => *kept = blobs,
+                    PartOutput::Model(model) => self.model = Some(model),
+                    PartOutput::Outcome(outcome) => self.outcome = Some(outcome),
+                }
+                return self.retire_stages(stage.saturating_sub(2));
             }
+            Change::PartsRejected => return self.retire_stages(usize::MAX),
             Change::Ended(ending) => {
                 self.ending = Some(ending);
                 if self.is_done() {
                     self.parts.clear();
-                    return std::mem::take(&mut self.checkpoints);
+                    return self.checkpoints.drain(..).map(blob).collect();
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! What fieldmark's clients, coordinator and workers share.
 
+pub mod access;
 pub mod batches;
 mod blob;
 pub mod client;
@@ -8,12 +9,14 @@ pub mod dataset;
 mod digest;
 pub mod document;
 pub mod job;
+pub mod labels;
 pub mod layout;
 pub mod ledger;
 pub mod log;
 pub mod model;
 mod name;
 pub mod settings;
+pub mod spec;
 pub mod store;
 pub mod task;
 pub mod wire;

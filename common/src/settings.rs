@@ -4,7 +4,7 @@ use fieldmark_imaging::{CropSpec, Sampling};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use crate::Digest;
+use crate::{Digest, Name};
 
 /// Declares an enum whose words are the same on the command line, in the store and in messages.
 macro_rules! choice {
@@ -19,11 +19,12 @@ macro_rules! choice {
 }
 
 choice! { Architecture { Alexnet, Resnet18, Resnet34, Resnet50 } }
+choice! { Method { Regionlet, Cnn } }
 choice! { Optimizer { Adamw, Sgd } }
 choice! { Precision { F32, Bf16 } }
 choice! {
     /// Where the samplers get their boxes.
-    Boxes { Annotations, None }
+    Boxes { Annotations, None, Detected }
 }
 choice! {
     /// The course of the learning rate.
@@ -42,6 +43,8 @@ pub struct TrainSettings {
     pub weights: Option<Digest>,
     pub sampling: Sampling,
     pub boxes: Boxes,
+    /// Set exactly when the boxes are detected.
+    pub label_job: Option<Name>,
     pub size: u32,
     pub epochs: u32,
     pub batch: u32,
@@ -58,6 +61,11 @@ pub struct TrainSettings {
 }
 
 impl TrainSettings {
+    /// The boxes that place the test views.
+    pub fn view_boxes(&self) -> Boxes {
+        if self.sampling == Sampling::Uniform { Boxes::None } else { self.boxes }
+    }
+
     pub fn crop(&self) -> CropSpec {
         let colour_noise = self.model == Architecture::Alexnet;
         CropSpec { sampling: self.sampling, side: self.size, colour_noise }

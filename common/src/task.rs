@@ -5,7 +5,8 @@ use std::{fmt, ops::Range};
 
 use crate::{
     Blob, Digest, Name,
-    job::{Scores, Test},
+    dataset::Pictures,
+    job::{DetectorScores, Labelled, Scores},
     settings::TrainSettings,
 };
 
@@ -37,8 +38,32 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Work {
     Train(TrainWork),
-    Predict { test: Test, images: Range<u64> },
-    Score { test: Test, predictions: Vec<Blob> },
+    Map(MapWork),
+}
+
+/// One part of a stage whose parts are independent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MapWork {
+    pub operation: Operation,
+    pub pictures: Option<Pictures>,
+    pub part: Range<u64>,
+    pub model: Option<Blob>,
+    pub inputs: Vec<Blob>,
+    pub round: u32,
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Operation {
+    Predict,
+    Score,
+    Detect,
+    Grade,
+    Collect,
+    Gather,
+    Fit,
+    Answer,
 }
 
 /// Brings the worker's replica to the start of `round`, then acts on it.
@@ -52,9 +77,17 @@ pub struct TrainWork {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
-    pub dataset: Digest,
+    pub pictures: Pictures,
     pub settings: TrainSettings,
     pub checkpoint: Option<Blob>,
+    pub detections: Option<Detections>,
+}
+
+/// A label job's result, and the detector that made it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Detections {
+    pub labels: Blob,
+    pub detector: Blob,
 }
 
 /// The uploads that cover each lane of one round once.
@@ -92,9 +125,11 @@ pub struct Report {
 pub enum Output {
     CaughtUp,
     Computed(Computed),
-    Written(Blob),
+    Written(Vec<Blob>),
     Model { card: Blob, weights_sha256: Digest },
     Scores(Scores),
+    DetectorScores(DetectorScores),
+    Labelled(Labelled),
 }
 
 #[derive(Clone, Debug, PartialEq)]

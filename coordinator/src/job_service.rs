@@ -2,13 +2,20 @@
 
 use std::time::Duration;
 
-use fieldmark_common::{Name, Store, wire::parse};
+use fieldmark_common::{Name, Store, access::Scope, wire::parse};
 use fieldmark_proto as pb;
+use futures::stream::BoxStream;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-use crate::{gate::Gate, scheduler::Event, shell::Handle, submission};
+use crate::{
+    Reply,
+    gate::Pass,
+    scheduler::Event,
+    shell::Handle,
+    submission::{self, Submission},
+};
 
 /// Even with the losses of 10,000 epochs each, a page stays under gRPC's usual 4 MiB.
 const PAGE: usize = 50;
@@ -18,26 +25,22 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 #[derive(Clone)]
 pub struct JobService {
     pub store: Store,
-    pub gate: Gate,
     pub shell: Handle,
 }
 
-type Reply<T> = Result<Response<T>, Status>;
-
 impl JobService {
-    async fn admitted<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let (headers, _, message) = request.into_parts();
-        self.gate.admit(&headers).await?;
-        Ok(message)
-    }
-
-    async fn status(&self, job: Name) -> Result<pb::JobStatus, Status> {
-        self.shell.read(move |scheduler| scheduler.status(&job)).await
+    /// A token for labelling sees label jobs alone.
+    async fn visible(&self, pass: &Pass, name: &str) -> Result<pb::JobStatus, Status> {
+        let status = self.shell.status(parse("name", name)?).await?;
+        if status.kind != "label" {
+            pass.require(Scope::Full)?;
+        }
+        Ok(status)
     }
 
     async fn status_after(&self, event: Event, job: Name) -> Result<Option<pb::JobStatus>, Status> {
         self.shell.ask(event).await?;
-        self.status(job).await.map(Some)
+        self.shell.status(job).await.map(Some)
     }
 
     async fn report(
@@ -47,7 +50,7 @@ impl JobService {
     ) {
         let mut last = None;
         while !watcher.is_closed() {
-            let job = match self.status(job.clone()).await {
+            let job = match self.shell.status(job.clone()).await {
                 Ok(status) => Some(status),
                 Err(error) => return drop(watcher.send(Err(error)).await),
             };
@@ -69,24 +72,26 @@ impl pb::job_service_server::JobService for JobService {
         &self,
         request: Request<pb::SubmitJobRequest>,
     ) -> Reply<pb::SubmitJobResponse> {
-        let request = self.admitted(request).await?;
+        let request = request.into_inner();
         let options = submission::option_changes(request.options)?;
-        let (job, spec) =
-            submission::resolve(&self.store, &self.shell, &request.name, request.kind).await?;
-        let event = Event::Submit { job: job.clone(), spec: Box::new(spec), options };
-        Ok(Response::new(pb::SubmitJobResponse { job: self.status_after(event, job).await? }))
+        let jobs = Submission { store: &self.store, shell: &self.shell }
+            .resolve(&request.name, request.kind)
+            .await?;
+        Ok(Response::new(pb::SubmitJobResponse {
+            job: Some(self.shell.submit(jobs, options).await?),
+        }))
     }
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::GetJobResponse> {
-        let job = parse("name", &self.admitted(request).await?.name)?;
-        Ok(Response::new(pb::GetJobResponse { job: Some(self.status(job).await?) }))
+        let job = self.visible(&Pass::of(&request), &request.get_ref().name).await?;
+        Ok(Response::new(pb::GetJobResponse { job: Some(job) }))
     }
 
     async fn list_jobs(
         &self,
         request: Request<pb::ListJobsRequest>,
     ) -> Reply<pb::ListJobsResponse> {
-        let token = self.admitted(request).await?.page_token;
+        let token = request.into_inner().page_token;
         let first: usize = if token.is_empty() { 0 } else { parse("page_token", &token)? };
         let page = self.shell.read(move |scheduler| {
             let all = scheduler.ledger().jobs_in_order();
@@ -100,24 +105,25 @@ impl pb::job_service_server::JobService for JobService {
         page.await.map(Response::new)
     }
 
-    type WatchJobStream = ReceiverStream<Result<pb::WatchJobResponse, Status>>;
+    type WatchJobStream = BoxStream<'static, Result<pb::WatchJobResponse, Status>>;
 
     async fn watch_job(
         &self,
         request: Request<pb::WatchJobRequest>,
     ) -> Reply<Self::WatchJobStream> {
-        let job: Name = parse("name", &self.admitted(request).await?.name)?;
+        let pass = Pass::of(&request);
+        let job: Name = parse("name", &self.visible(&pass, &request.get_ref().name).await?.name)?;
         self.shell.ask(Event::Watch(job.clone())).await?;
         let (watcher, stream) = mpsc::channel(1);
         tokio::spawn(self.clone().report(job, watcher));
-        Ok(Response::new(stream.into()))
+        Ok(Response::new(pass.limit(ReceiverStream::new(stream))))
     }
 
     async fn cancel_job(
         &self,
         request: Request<pb::CancelJobRequest>,
     ) -> Reply<pb::CancelJobResponse> {
-        let job: Name = parse("name", &self.admitted(request).await?.name)?;
+        let job: Name = parse("name", &request.into_inner().name)?;
         let event = Event::Cancel(job.clone());
         Ok(Response::new(pb::CancelJobResponse { job: self.status_after(event, job).await? }))
     }
@@ -126,7 +132,7 @@ impl pb::job_service_server::JobService for JobService {
         &self,
         request: Request<pb::ResumeJobRequest>,
     ) -> Reply<pb::ResumeJobResponse> {
-        let request = self.admitted(request).await?;
+        let request = request.into_inner();
         let job: Name = parse("name", &request.name)?;
         let options = submission::option_changes(request.options)?;
         let event = Event::Resume { job: job.clone(), options };

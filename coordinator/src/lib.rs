@@ -2,39 +2,58 @@
 
 mod gate;
 mod job_service;
+mod label_service;
 mod scheduler;
 mod shell;
 mod submission;
+mod tls;
 mod worker_service;
 
 use std::{
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
     time::Duration,
 };
 
 use fieldmark_common::{
     Store,
-    client::{HEARTBEAT, LEASE, TLS_NAME},
+    client::{HEARTBEAT, LEASE},
     layout,
     ledger::{Record, Term},
     log::{self, Log},
     store,
 };
 use fieldmark_proto::{
-    job_service_server::JobServiceServer, worker_service_server::WorkerServiceServer,
+    DESCRIPTORS, job_service_server::JobServiceServer, label_service_server::LabelServiceServer,
+    worker_service_server::WorkerServiceServer,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tonic::transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming};
+use tonic::{
+    service::Routes,
+    transport::{Server, ServerTlsConfig, server::TcpIncoming},
+};
 
-pub use crate::scheduler::{Refusal, recorded_status};
 use crate::{
-    gate::Gate, job_service::JobService, scheduler::Event, shell::Shell,
+    gate::Gate,
+    job_service::JobService,
+    label_service::LabelService,
+    scheduler::Event,
+    shell::{Handle, Shell},
     worker_service::WorkerService,
+};
+pub use crate::{
+    scheduler::{Refusal, recorded_status},
+    tls::Tls,
 };
 
 /// How long a stopping coordinator waits for its jobs' checkpoints.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Calls under way on one connection.
+const MAX_STREAMS: u32 = 128;
+
+type Reply<T> = Result<tonic::Response<T>, tonic::Status>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,7 +61,9 @@ pub enum Error {
     Listen { address: SocketAddr, cause: std::io::Error },
     #[error("cannot make a certificate: {0}")]
     Certificate(#[from] rcgen::Error),
-    #[error("cannot serve gRPC: {0}")]
+    #[error("cannot use {file} for TLS: {cause}")]
+    TlsFile { file: PathBuf, cause: String },
+    #[error("cannot serve gRPC: {0}: {cause}", cause = std::error::Error::source(.0).map(ToString::to_string).unwrap_or_default())]
     Serve(#[from] tonic::transport::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
@@ -63,12 +84,18 @@ pub struct Options {
     /// The `host` or `host:port` that others connect to, if not the one listened on.
     pub advertise: Option<String>,
     pub embedded: bool,
+    pub tls: Tls,
 }
 
 impl Options {
     /// For a coordinator inside a client's command, which only this host can reach.
     pub fn embedded() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 0).into(), advertise: None, embedded: true }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            advertise: None,
+            embedded: true,
+            tls: Tls::Fleeting,
+        }
     }
 
     fn address(&self, bound: SocketAddr) -> std::io::Result<String> {
@@ -95,7 +122,7 @@ pub struct Coordinator {
     store: Store,
     log: Log,
     term: Term,
-    identity: Identity,
+    server: Server,
     incoming: TcpIncoming,
 }
 
@@ -106,20 +133,25 @@ impl Coordinator {
         let cannot_listen = |cause| Error::Listen { address: options.listen, cause };
         let incoming = TcpIncoming::bind(options.listen).map_err(cannot_listen)?;
         let address = incoming.local_addr().and_then(|bound| options.address(bound));
-        // The key lives in this process alone.
-        let keys = rcgen::generate_simple_self_signed([TLS_NAME.into()])?;
-        let term = Term {
+        let mut term = Term {
             number: log.ledger().term.as_ref().map_or(1, |last| last.number + 1),
             address: address.map_err(cannot_listen)?,
-            certificate: keys.cert.pem(),
+            certificate: String::new(),
             embedded: options.embedded,
         };
+        let identity;
+        (identity, term.certificate) = options.tls.identity(term.host())?;
+        let server = Server::builder()
+            .tls_config(ServerTlsConfig::new().identity(identity).timeout(LEASE))?
+            .http2_keepalive_interval(Some(HEARTBEAT))
+            .http2_keepalive_timeout(Some(LEASE))
+            .max_concurrent_streams(MAX_STREAMS);
         store.check_conditional_writes().await?;
         log.append(&Record::Term(term.clone())).await?;
         Ok(Self {
             store: store.clone(),
             log,
-            identity: Identity::from_pem(&term.certificate, keys.signing_key.serialize_pem()),
+            server,
             term,
             incoming: incoming.with_nodelay(Some(true)),
         })
@@ -130,19 +162,11 @@ impl Coordinator {
     }
 
     /// Serves until `stop` is cancelled and the running jobs have checkpointed.
-    pub async fn serve(self, stop: CancellationToken) -> Result<(), Error> {
+    pub async fn serve(mut self, stop: CancellationToken) -> Result<(), Error> {
         let (shell, handle) = Shell::new(self.store.clone(), self.log);
         shell.tidy(sweep_earlier_terms(self.store.clone(), self.term.number));
-        let gate = Gate::new(self.store.clone());
-        let jobs = JobService { store: self.store, gate: gate.clone(), shell: handle.clone() };
-        let workers = WorkerService { gate, shell: handle.clone(), workers_seen: 0.into() };
-        let server = Server::builder()
-            .tls_config(ServerTlsConfig::new().identity(self.identity).timeout(LEASE))?
-            .http2_keepalive_interval(Some(HEARTBEAT))
-            .http2_keepalive_timeout(Some(LEASE))
-            .add_service(JobServiceServer::new(jobs))
-            .add_service(WorkerServiceServer::new(workers))
-            .serve_with_incoming(self.incoming);
+        let routes = routes(self.store, handle.clone(), self.term.number).await;
+        let server = self.server.add_routes(routes).serve_with_incoming(self.incoming);
         let _server = AbortOnDropHandle::new(tokio::spawn(server));
         let overdue = async {
             stop.cancelled().await;
@@ -155,6 +179,31 @@ impl Coordinator {
             () = overdue => Ok(()),
         }
     }
+}
+
+async fn routes(store: Store, shell: Handle, term: u64) -> Routes {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let labels = LabelService { store: store.clone(), shell: shell.clone(), term };
+    let guarded = Routes::new(JobServiceServer::new(JobService {
+        store: store.clone(),
+        shell: shell.clone(),
+    }))
+    .add_service(
+        LabelServiceServer::new(labels).max_decoding_message_size(label_service::MAX_MESSAGE),
+    )
+    .add_service(WorkerServiceServer::new(WorkerService { shell, workers_seen: 0.into() }))
+    .add_service(reflection().build_v1().expect("the descriptors are the build's"))
+    .add_service(reflection().build_v1alpha().expect("the descriptors are the build's"))
+    .into_axum_router()
+    .layer(axum::middleware::from_fn_with_state(Gate::new(store), gate::guard));
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<JobServiceServer<JobService>>().await;
+    reporter.set_serving::<LabelServiceServer<LabelService>>().await;
+    Routes::from(guarded).add_service(health)
 }
 
 /// Our term's entry has retired the gradients of all earlier ones.

@@ -6,16 +6,21 @@ use std::{
 };
 
 use fieldmark_common::{
-    Store,
+    Name, Store,
+    job::Job,
     ledger::Record,
     log::{self, Log},
+    spec::JobSpec,
+    task::MapWork,
 };
 use fieldmark_proto as pb;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use crate::scheduler::{Effect, Event, Refusal, Scheduler, WorkerId};
+use crate::scheduler::{
+    Answer, Effect, ErrandId, Event, OptionChanges, Refusal, Scheduler, WorkerId,
+};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often to look for a successor, which an idle coordinator would otherwise never notice.
@@ -28,6 +33,7 @@ pub type Outbox = mpsc::UnboundedSender<Result<pb::WorkResponse, Status>>;
 enum Message {
     Event(Instant, Event, Option<oneshot::Sender<Result<(), Refusal>>>),
     Connect(WorkerId, Outbox),
+    Errand(Name, Box<MapWork>, oneshot::Sender<Answer>),
     Read(Box<dyn FnOnce(&Scheduler) + Send>),
     CheckFence,
 }
@@ -61,6 +67,13 @@ impl Handle {
         Ok(answer.await.map_err(|_| stopping())??)
     }
 
+    /// Has some worker apply the model that the job `model` made.
+    pub async fn errand(&self, model: Name, work: MapWork) -> Result<Answer, Status> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.inbox.send(Message::Errand(model, Box::new(work), reply));
+        answer.await.map_err(|_| stopping())
+    }
+
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Scheduler) -> Result<T, Refusal> + Send + 'static,
@@ -69,6 +82,26 @@ impl Handle {
         let read = move |scheduler: &Scheduler| drop(reply.send(read(scheduler)));
         let _ = self.inbox.send(Message::Read(Box::new(read)));
         Ok(answer.await.map_err(|_| stopping())??)
+    }
+
+    pub async fn job(&self, name: &Name) -> Result<Job, Status> {
+        let name = name.clone();
+        self.read(move |scheduler| scheduler.job(&name).cloned()).await
+    }
+
+    pub async fn status(&self, job: Name) -> Result<pb::JobStatus, Status> {
+        self.read(move |scheduler| scheduler.status(&job)).await
+    }
+
+    /// Returns the status of the last of `jobs`, once all are durable.
+    pub async fn submit(
+        &self,
+        jobs: Vec<(Name, JobSpec)>,
+        options: OptionChanges,
+    ) -> Result<pb::JobStatus, Status> {
+        let (last, _) = jobs.last().cloned().expect("a submission has a job");
+        self.ask(Event::Submit { jobs, options }).await?;
+        self.status(last).await
     }
 
     async fn keep_time(self) {
@@ -87,6 +120,7 @@ impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::UnknownJob(_) => Self::not_found(refusal.to_string()),
+            Refusal::TooManyJobs => Self::resource_exhausted(refusal.to_string()),
             Refusal::Differs { .. } => Self::already_exists(refusal.to_string()),
         }
     }
@@ -98,6 +132,8 @@ pub struct Shell {
     store: Store,
     inbox: mpsc::UnboundedReceiver<Message>,
     outboxes: BTreeMap<WorkerId, Outbox>,
+    errands: BTreeMap<ErrandId, oneshot::Sender<Answer>>,
+    errands_seen: u64,
     recorded: watch::Sender<()>,
     background: TaskTracker,
     started: Instant,
@@ -114,6 +150,8 @@ impl Shell {
             store,
             inbox,
             outboxes: BTreeMap::new(),
+            errands: BTreeMap::new(),
+            errands_seen: 0,
             recorded,
             background: TaskTracker::new(),
             started: Instant::now(),
@@ -137,6 +175,13 @@ impl Shell {
             };
             match message {
                 Message::Connect(worker, outbox) => drop(self.outboxes.insert(worker, outbox)),
+                Message::Errand(model, work, reply) => {
+                    self.errands_seen += 1;
+                    let errand = ErrandId(self.errands_seen);
+                    self.errands.insert(errand, reply);
+                    let _ =
+                        self.step(Instant::now(), Event::Errand { errand, model, work }).await?;
+                }
                 Message::Read(read) => read(&self.scheduler),
                 Message::Event(time, event, reply) => {
                     let outcome = self.step(time, event).await?;
@@ -194,6 +239,9 @@ impl Shell {
                 if let Some(outbox) = self.outboxes.remove(&worker) {
                     let _ = outbox.send(Err(expired));
                 }
+            }
+            Effect::Answer(errand, answer) => {
+                drop(self.errands.remove(&errand).map(|reply| reply.send(answer)))
             }
             Effect::Delete(key) => self.tidy(async move { store.delete(&key).await }),
             Effect::DeleteUnder(key) => self.tidy(async move { store.delete_under(&key).await }),

@@ -10,13 +10,11 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    gate::Gate,
     scheduler::{Event, WorkerId},
     shell::Handle,
 };
 
 pub struct WorkerService {
-    pub gate: Gate,
     pub shell: Handle,
     pub workers_seen: AtomicU64,
 }
@@ -29,8 +27,7 @@ impl pb::worker_service_server::WorkerService for WorkerService {
         &self,
         request: Request<Streaming<pb::WorkRequest>>,
     ) -> Result<Response<Self::WorkStream>, Status> {
-        let (headers, _, mut messages) = request.into_parts();
-        self.gate.admit(&headers).await?;
+        let mut messages = request.into_inner();
         let Some(Message::Hello(hello)) = messages.message().await?.and_then(|first| first.message)
         else {
             return Err(Status::invalid_argument("a worker's first message must be its hello"));

@@ -4,9 +4,11 @@
 //! decoded once, brought to its stored size and written to a shard, and the dataset's name is
 //! published last. Whatever is left out or assumed along the way is in the [`Summary`].
 
+mod correct;
 mod demo;
 mod entry;
 mod export;
+mod labels;
 mod layout;
 mod packing;
 mod prepare;
@@ -19,12 +21,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use correct::{Labelling, correct};
 pub use demo::draw_demo;
 use fieldmark_common::{
     Name, Store,
     dataset::{self, Dataset, Manifest, Version},
     off_runtime,
 };
+pub use labels::{Format, write_labels};
 pub use packing::pack;
 pub use summary::Summary;
 
@@ -55,6 +59,12 @@ pub enum Error {
         first.file, first.reason
     )]
     NoUsablePictures { folder: PathBuf, tried: usize, first: dataset::Skipped },
+    #[error("{0} has no box; give a CSV with the columns image, x1, y1, x2 and y2")]
+    NoBoxes(PathBuf),
+    #[error(
+        "the dataset {0} exists, and has other pictures than those that were labelled; choose another --name"
+    )]
+    OtherPictures(Name),
     #[error("cannot draw the demo's pictures: {0}")]
     Demo(#[from] fieldmark_imaging::Error),
 }

@@ -1,10 +1,6 @@
 //! Turns one picture's file into the JPEG that is stored.
 
-use std::{
-    fs, io,
-    path::Path,
-    sync::{Mutex, PoisonError},
-};
+use std::{fs, io, path::Path};
 
 use fieldmark_common::dataset::NewSample;
 use fieldmark_imaging::{Header, Picture, PixelBox, Size};
@@ -30,9 +26,6 @@ const QUALITY_WHOLE: u8 = 95;
 const MOST_METADATA: u64 = 1 << 20;
 
 const LARGEST_FILE: u64 = 1 << 30;
-/// Pictures of more pixels that may have to be held whole are decoded one at a time.
-const LARGE_PICTURE: u64 = 25_000_000;
-static LARGE_PICTURE_TURN: Mutex<()> = Mutex::new(());
 
 /// Why a picture is skipped.
 #[derive(Debug, thiserror::Error)]
@@ -47,8 +40,6 @@ pub enum Unusable {
     Unreadable(#[from] io::Error),
     #[error(transparent)]
     Picture(#[from] fieldmark_imaging::Error),
-    #[error("the picture is damaged in a way that stopped its decoder")]
-    DecoderPanicked,
 }
 
 pub struct Prepared {
@@ -62,8 +53,7 @@ pub fn fingerprint(root: &Path, entry: &Entry) -> Result<u64, Unusable> {
 }
 
 pub fn prepare(root: &Path, entry: &Entry) -> Result<Prepared, Unusable> {
-    let bytes = read(root, entry)?;
-    std::panic::catch_unwind(|| convert(entry, bytes)).unwrap_or(Err(Unusable::DecoderPanicked))
+    convert(entry, read(root, entry)?)
 }
 
 fn read(root: &Path, entry: &Entry) -> Result<Vec<u8>, Unusable> {
@@ -84,11 +74,7 @@ fn convert(entry: &Entry, bytes: Vec<u8>) -> Result<Prepared, Unusable> {
     };
     let packed = stored_size(original, object);
     // Even a file that is kept as it is gets decoded, so that training never meets a bad one.
-    let picture = {
-        let _turn = (original.area() > LARGE_PICTURE && !plain_jpeg)
-            .then(|| LARGE_PICTURE_TURN.lock().unwrap_or_else(PoisonError::into_inner));
-        Picture::decode_resized(&bytes, packed)?
-    };
+    let picture = Picture::decode_resized(&bytes, packed)?;
     let fingerprint = xxh3_64(&bytes);
     let jpeg = if packed != original {
         picture.to_jpeg(QUALITY_SHRUNK)?

@@ -65,6 +65,14 @@ impl Source {
         Ok(Self { root, files, unreachable })
     }
 
+    /// The files of a folder that is no longer at hand.
+    pub fn of_names(files: impl Iterator<Item = String>) -> Self {
+        let mut files = Vec::from_iter(files);
+        files.sort_unstable();
+        // Nothing lies under a file, so no name is ever taken for one on this machine.
+        Self { root: "/dev/null".into(), files, unreachable: Vec::new() }
+    }
+
     /// Frees the list of files.
     pub fn into_root(self) -> PathBuf {
         self.root

@@ -283,7 +283,7 @@ async fn the_inspected_csv_is_safe_in_a_spreadsheet_and_packs_back_the_same() {
 #[tokio::test]
 async fn the_demo_packs_whole_and_inspects_to_its_own_annotations() {
     let folder = Folder::with("");
-    draw_demo(folder.source.path()).unwrap();
+    draw_demo(folder.source.path(), usize::MAX).unwrap();
     let (summary, _) = folder.pack().await;
     assert_eq!((summary.images, summary.boxed, summary.classes), (1440, 1440, 6));
     assert!(summary.notes.is_empty() && summary.skipped.is_empty(), "{summary}");

@@ -6,6 +6,9 @@
 /// or disagree on the order of samples or the layout of a gradient.
 pub const PROTOCOL: u32 = 1;
 
+/// For gRPC reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
 tonic::include_proto!("fieldmark.v1");
 
 impl JobStatus {

@@ -6,33 +6,20 @@ use std::{
     sync::mpsc,
 };
 
-use fieldmark_cnn::Device;
 use fieldmark_common::{
-    Name, Store,
-    task::{Output, Report, Task, TaskId, TrainWork, Work},
+    Store,
+    task::{Output, Report, Task, TrainWork, Work},
 };
-use futures::future::BoxFuture;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::{runtime::Handle, sync::mpsc::UnboundedSender};
 
-use crate::{Error, Options, fault::Fault, predict::Predictor, score, trainer::Trainer};
-
-/// What every task runs on.
-pub struct Machine {
-    pub store: Store,
-    pub device: Device,
-    pub runtime: Handle,
-}
-
-/// Names the objects that a task writes.
-#[derive(Clone)]
-pub struct Lease {
-    pub job: Name,
-    pub task: TaskId,
-}
-
-/// What is left of a task once the executor is free for the next: its last writes.
-pub type Remainder = BoxFuture<'static, Result<Output, Fault>>;
+use crate::{
+    Error, Options,
+    fault::Fault,
+    machine::{Lease, Machine, Remainder},
+    mapper::Mapper,
+    trainer::Trainer,
+};
 
 enum Command {
     Run(Box<Task>, UnboundedSender<Report>),
@@ -72,7 +59,7 @@ impl Executor {
 #[derive(Default)]
 struct Loaded {
     trainer: Option<Trainer>,
-    predictor: Option<Predictor>,
+    mapper: Mapper,
 }
 
 /// Tasks run in `pool`, so that all their arithmetic and decoding keeps to the worker's threads.
@@ -80,7 +67,7 @@ fn obey(machine: &Machine, pool: &ThreadPool, commands: mpsc::Receiver<Command>)
     let mut loaded = Loaded::default();
     for command in commands {
         let Command::Run(task, reporter) = command else {
-            loaded = Loaded::default();
+            loaded.release();
             continue;
         };
         if reporter.is_closed() {
@@ -98,35 +85,38 @@ fn obey(machine: &Machine, pool: &ThreadPool, commands: mpsc::Receiver<Command>)
         };
         match started {
             Ok(remainder) => drop(machine.runtime.spawn(async move { report(remainder.await) })),
-            Err(fault) => {
-                loaded = Loaded::default();
-                report(Err(fault));
-            }
+            Err(fault) => report(Err(fault)),
         }
     }
 }
 
 impl Loaded {
+    fn release(&mut self) {
+        self.trainer = None;
+        self.mapper.release();
+    }
+
+    /// What a task uses is taken out for it, so a failure leaves nothing half changed behind.
     fn start(&mut self, machine: &Machine, lease: &Lease, work: Work) -> Result<Remainder, Fault> {
         match work {
             Work::Train(TrainWork { origin, updates, round, action }) => {
-                if let Some(origin) = origin {
-                    *self = Self::default();
-                    self.trainer = Some(Trainer::load(machine, origin)?);
-                }
-                let trainer = self.trainer.as_mut().ok_or(Fault::OutOfStep)?;
-                trainer.catch_up(machine, &updates, round)?;
-                trainer.act(machine, lease, action)
-            }
-            Work::Predict { test, images } => {
-                let predictor = match self.predictor.take().filter(|loaded| loaded.is_for(&test)) {
-                    Some(loaded) => loaded,
-                    None => Predictor::load(machine, test)?,
+                let mut trainer = match origin {
+                    Some(origin) => {
+                        self.release();
+                        Trainer::load(machine, origin)?
+                    }
+                    None => self.trainer.take().ok_or(Fault::OutOfStep)?,
                 };
-                self.predictor.insert(predictor).predict(machine, lease, images)
+                trainer.catch_up(machine, &updates, round)?;
+                let remainder = trainer.act(machine, lease, action)?;
+                self.trainer = Some(trainer);
+                Ok(remainder)
             }
-            Work::Score { test, predictions } => {
-                Ok(Box::pin(score::score(machine.store.clone(), test, predictions)))
+            Work::Map(work) => {
+                let mut mapper = std::mem::take(&mut self.mapper);
+                let remainder = mapper.start(machine, lease, &work)?;
+                self.mapper = mapper;
+                Ok(remainder)
             }
         }
     }

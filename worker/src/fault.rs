@@ -19,7 +19,9 @@ pub enum Fault {
     Document(#[from] document::Error),
     #[error(transparent)]
     Network(#[from] fieldmark_cnn::Error),
-    #[error("cannot crop {image}: {cause}")]
+    #[error(transparent)]
+    Regionlets(#[from] fieldmark_vision::Error),
+    #[error("cannot read {image}: {cause}")]
     Picture { image: String, cause: fieldmark_imaging::Error },
     #[error(transparent)]
     Checkpoint(store::Error),
@@ -38,15 +40,24 @@ impl Fault {
         Self::Panic(text.unwrap_or("see its log").into())
     }
 
+    pub fn in_picture(image: &str) -> impl FnOnce(fieldmark_imaging::Error) -> Self {
+        move |cause| Self::Picture { image: image.into(), cause }
+    }
+
     fn kind(&self) -> FailureKind {
         // A store that does not answer may do so later; what else it says depends on the object.
         let unless_unanswered = |error: &store::Error, kind| match error {
             store::Error::Request { .. } => FailureKind::Store,
             _ => kind,
         };
+        let of_document = |error: &document::Error| match error {
+            document::Error::Store(error) => unless_unanswered(error, FailureKind::Input),
+            _ => FailureKind::Input,
+        };
         let of_dataset = |error: &dataset::Error| match error {
             dataset::Error::Store(error) => unless_unanswered(error, FailureKind::Input),
-            _ => FailureKind::Input,
+            dataset::Error::Document(error) => of_document(error),
+            dataset::Error::Unknown { .. } => FailureKind::Input,
         };
         match self {
             Self::Store(error) => unless_unanswered(error, FailureKind::Input),
@@ -55,7 +66,8 @@ impl Fault {
             Self::Dataset(error) => of_dataset(error),
             Self::Shard(error) => of_dataset(error),
             Self::Network(fieldmark_cnn::Error::NotFinite) => FailureKind::Diverged,
-            Self::Document(_) | Self::Picture { .. } => FailureKind::Input,
+            Self::Document(error) => of_document(error),
+            Self::Regionlets(_) | Self::Picture { .. } => FailureKind::Input,
             Self::Network(_) | Self::OutOfStep | Self::Panic(_) => FailureKind::Worker,
         }
     }

@@ -1,12 +1,17 @@
 //! fieldmark's worker: it finds the store's coordinator, and does the tasks that it is given.
 
+mod detector;
 mod executor;
 mod fault;
+mod label;
 mod loader;
+mod machine;
+mod mapper;
 mod network;
 mod order;
 mod predict;
 mod rate;
+mod regionlets;
 mod score;
 mod session;
 mod shards;
@@ -18,7 +23,7 @@ use std::time::Duration;
 pub use fieldmark_cnn::Device;
 use fieldmark_common::{
     Store,
-    client::Token,
+    access::Token,
     log::{self, Log},
 };
 use tonic::Code;

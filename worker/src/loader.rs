@@ -2,44 +2,31 @@
 
 use std::{cell::RefCell, ops::Range};
 
-use fieldmark_cnn::Lane;
+use fieldmark_cnn::{Edges, Lane, Targets};
 use fieldmark_common::{
     batches::Batches,
-    dataset::{Dataset, Sample, Split},
+    dataset::Dataset,
+    labels::LabelIndex,
     settings::{Boxes, TrainSettings},
+    task::Origin,
 };
-use fieldmark_imaging::{Cropper, PixelBox};
+use fieldmark_imaging::Cropper;
 use rayon::prelude::*;
 
-use crate::{executor::Machine, fault::Fault, order, shards::Shards};
+use crate::{fault::Fault, machine::Machine, order, shards::Shards};
 
-thread_local! {
-    static CROPPER: RefCell<Cropper> = RefCell::default();
-}
-
-/// Runs `crop` with this thread's buffers, and with the box that `boxes` gives the sample.
-pub fn with_cropper<T>(
-    sample: &Sample,
-    boxes: Boxes,
-    crop: impl FnOnce(&mut Cropper, Option<PixelBox>) -> Result<T, fieldmark_imaging::Error>,
-) -> Result<T, Fault> {
-    let object = sample.packed_box().filter(|_| boxes == Boxes::Annotations);
-    CROPPER
-        .with_borrow_mut(|cropper| crop(cropper, object))
-        .map_err(|cause| Fault::Picture { image: sample.image.clone(), cause })
-}
-
-/// The ids of a split's labelled samples.
-pub fn labelled(dataset: &Dataset, split: Split) -> Vec<u32> {
-    let samples = dataset.samples.iter().zip(0..);
-    samples
-        .filter(|(sample, _)| sample.split == split && sample.label.is_some())
-        .map(|(_, id)| id)
-        .collect()
+/// Runs `crop` with this thread's buffers.
+pub fn with_cropper<T>(crop: impl FnOnce(&mut Cropper) -> T) -> T {
+    thread_local! {
+        static CROPPER: RefCell<Cropper> = RefCell::default();
+    }
+    CROPPER.with_borrow_mut(crop)
 }
 
 pub struct Loader {
     pub batches: Batches,
+    /// Whether the crops are for a detector.
+    pub for_boxes: bool,
     settings: TrainSettings,
     shards: Shards,
     by_shard: Vec<Vec<u32>>,
@@ -47,15 +34,29 @@ pub struct Loader {
     order: Option<(u64, Vec<u32>)>,
     pixels: Vec<u8>,
     labels: Vec<u32>,
+    edges: Vec<Edges>,
     dropout_seeds: Vec<u64>,
 }
 
 impl Loader {
-    pub fn new(dataset: Dataset, settings: TrainSettings) -> Self {
-        let ids = labelled(&dataset, Split::Train);
+    pub fn load(machine: &Machine, origin: &Origin) -> Result<Self, Fault> {
+        let (Machine { store, runtime, .. }, settings) = (machine, origin.settings.clone());
+        let mut dataset = runtime.block_on(Dataset::load(store, &origin.pictures.dataset))?;
+        let ids = dataset.select(origin.pictures.selection);
+        let detected = origin
+            .detections
+            .as_ref()
+            .map(|found| runtime.block_on(LabelIndex::boxes(store, &found.labels)));
+        let detected = detected.transpose()?.unwrap_or_default();
+        for sample in &mut dataset.samples {
+            let given = sample.object.filter(|_| settings.boxes != Boxes::None);
+            sample.object = given.or_else(|| detected.get(&sample.fingerprint).copied());
+        }
         let shard = |&id: &u32| dataset.samples[id as usize].shard;
         let by_shard = ids.chunk_by(|a, b| shard(a) == shard(b)).map(<[u32]>::to_vec).collect();
-        Self {
+        Ok(Self {
+            for_boxes: origin.pictures.are_boxed(),
+            edges: Vec::new(),
             batches: Batches::new(ids.len() as u64, &settings),
             settings,
             shards: Shards::new(dataset),
@@ -64,7 +65,7 @@ impl Loader {
             pixels: Vec::new(),
             labels: Vec::new(),
             dropout_seeds: Vec::new(),
-        }
+        })
     }
 
     pub fn classes(&self) -> &[String] {
@@ -98,16 +99,27 @@ impl Loader {
         self.labels.splice(.., pictures.iter().filter_map(|(sample, _)| sample.label));
         self.dropout_seeds.splice(.., seeds.iter().map(|seeds| seeds.dropout));
 
-        let (spec, boxes) = (self.settings.crop(), self.settings.boxes);
-        let crop_bytes = spec.bytes();
-        self.pixels.resize(ids.len() * crop_bytes, 0);
-        let crops =
-            self.pixels.par_chunks_mut(crop_bytes).zip(&pictures).zip(&seeds).with_max_len(1);
-        crops.try_for_each(|((out, (sample, jpeg)), seeds)| {
-            with_cropper(sample, boxes, |cropper, object| {
-                cropper.training_crop(spec, jpeg, object, seeds.crop, out)
-            })
-        })?;
-        Ok(Lane { pixels: &self.pixels, labels: &self.labels, dropout_seeds: &self.dropout_seeds })
+        let (spec, for_boxes) = (self.settings.crop(), self.for_boxes);
+        self.pixels.resize(ids.len() * spec.bytes(), 0);
+        self.edges.resize(ids.len(), Edges::default());
+        let outs = self.pixels.par_chunks_mut(spec.bytes()).zip(&mut self.edges);
+        outs.zip(&pictures).zip(&seeds).with_max_len(1).try_for_each(
+            |(((out, edges), (sample, jpeg)), seeds)| {
+                let object = sample.packed_box();
+                let cropped = with_cropper(|cropper| {
+                    if for_boxes {
+                        cropper
+                            .framed_crop(spec, jpeg, object, seeds.crop, out)
+                            .map(|framed| *edges = framed)
+                    } else {
+                        cropper.training_crop(spec, jpeg, object, seeds.crop, out)
+                    }
+                });
+                cropped.map_err(Fault::in_picture(&sample.image))
+            },
+        )?;
+        let targets =
+            if for_boxes { Targets::Boxes(&self.edges) } else { Targets::Classes(&self.labels) };
+        Ok(Lane { pixels: &self.pixels, targets, dropout_seeds: &self.dropout_seeds })
     }
 }

@@ -2,6 +2,7 @@
 
 use fieldmark_cnn as cnn;
 use fieldmark_common::settings::{Architecture, Optimizer, Precision, TrainSettings};
+use fieldmark_imaging::CropSpec;
 
 fn architecture(model: Architecture) -> cnn::Architecture {
     match model {
@@ -36,6 +37,28 @@ pub fn network_spec(settings: &TrainSettings, classes: usize) -> cnn::NetworkSpe
         classes,
         side: settings.size,
         precision,
+    }
+}
+
+/// As many pixels as 32 views of 224 by 224.
+pub fn images_in_a_pass(side: u32) -> usize {
+    (32 * 224 * 224 / side.pow(2)).max(1) as usize
+}
+
+/// From any number of views, `[views, side, side, 3]`, to finite `[views, classes]`.
+pub fn outputs(
+    classifier: &mut cnn::Classifier,
+    spec: CropSpec,
+    views: &[u8],
+) -> Result<Vec<f32>, cnn::Error> {
+    let mut outputs = Vec::new();
+    for pass in views.chunks(images_in_a_pass(spec.side) * spec.bytes()) {
+        outputs.extend(classifier.logits(pass)?);
+    }
+    if outputs.iter().all(|output| output.is_finite()) {
+        Ok(outputs)
+    } else {
+        Err(cnn::Error::NotFinite)
     }
 }
 

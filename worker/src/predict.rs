@@ -1,35 +1,30 @@
 //! Classifies pictures: the mean softmax over the test views of the model's sampler.
 
-use std::ops::Range;
-
 use fieldmark_cnn::Classifier;
-use fieldmark_common::{
-    Blob, Store, dataset::Dataset, document::Document, job::Test, layout, model::ModelCard,
-    task::Output,
-};
+use fieldmark_common::{Blob, document::Document, model::ModelCard, settings::Boxes};
+use fieldmark_imaging::PixelBox;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    executor::{Lease, Machine, Remainder},
+    detector::{Detector, Finding},
     fault::Fault,
-    loader::{labelled, with_cropper},
+    loader::with_cropper,
+    machine::Machine,
+    mapper::Item,
     network,
-    shards::Shards,
 };
 
 /// Pictures decoded at a time.
 const DECODED: usize = 16;
-/// Pixels in one pass through the network: 32 views of 224 by 224.
-const PASS_PIXELS: usize = 32 * 224 * 224;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Prediction {
-    pub sample: u32,
     /// The five likeliest of the model's classes, likeliest first.
     pub top5: Vec<u32>,
 }
 
+/// In the order of the part's pictures.
 #[derive(Serialize, Deserialize)]
 pub struct Predictions(pub Vec<Prediction>);
 
@@ -37,77 +32,62 @@ impl Document for Predictions {
     const FORMAT: u32 = 1;
 }
 
-pub async fn read<T: Document>(store: &Store, blob: &Blob) -> Result<T, Fault> {
-    Ok(T::decode(&blob.key(), &blob.read(store).await?)?)
-}
-
 pub struct Predictor {
-    test: Test,
     card: ModelCard,
     classifier: Classifier,
-    shards: Shards,
-    samples: Vec<u32>,
+    detector: Option<Detector>,
 }
 
 impl Predictor {
-    pub fn load(machine: &Machine, test: Test) -> Result<Self, Fault> {
-        let Machine { store, device, runtime } = machine;
-        let card: ModelCard = runtime.block_on(read(store, &test.model))?;
-        let weights = runtime.block_on(card.weights.read(store))?;
+    pub fn load(machine: &Machine, card: &Blob) -> Result<Self, Fault> {
+        let card: ModelCard = machine.document(card)?;
+        let weights = machine.runtime.block_on(card.weights.read(&machine.store))?;
         let spec = network::network_spec(&card.settings, card.classes.len());
-        let classifier = Classifier::load(&spec, *device, &weights)?;
-        let dataset = runtime.block_on(Dataset::load(store, &test.dataset))?;
-        let samples = labelled(&dataset, test.split);
-        Ok(Self { test, card, classifier, shards: Shards::new(dataset), samples })
+        let classifier = Classifier::load(&spec, machine.device, &weights)?;
+        let detector =
+            card.detector.as_ref().filter(|_| card.settings.view_boxes() == Boxes::Detected);
+        let detector = detector.map(|card| Detector::load(machine, card)).transpose()?;
+        Ok(Self { card, classifier, detector })
     }
 
-    pub fn is_for(&self, test: &Test) -> bool {
-        self.test == *test
-    }
-
-    pub fn predict(
-        &mut self,
-        machine: &Machine,
-        lease: &Lease,
-        images: Range<u64>,
-    ) -> Result<Remainder, Fault> {
-        let ids = self.samples[images.start as usize..images.end as usize].to_vec();
-        self.shards.want(machine, lease.task.number, ids.iter().copied());
+    pub fn predict(&mut self, items: &[Item]) -> Result<Predictions, Fault> {
         let mut predictions = Vec::new();
-        for ids in ids.chunks(DECODED) {
-            let probabilities = self.probabilities(machine, ids)?;
-            let predict = |(&sample, probabilities): (_, Vec<f32>)| Prediction {
-                sample,
-                top5: top5(&probabilities),
-            };
-            predictions.extend(ids.iter().zip(probabilities).map(predict));
+        for items in items.chunks(DECODED) {
+            let probabilities = self.probabilities(items)?;
+            predictions.extend(probabilities.iter().map(|row| Prediction { top5: top5(row) }));
         }
-        let (store, key) = (machine.store.clone(), layout::predictions(&lease.job, lease.task));
-        let bytes = Predictions(predictions).encode();
-        Ok(Box::pin(async move { Ok(Output::Written(Blob::write(&store, key, bytes).await?)) }))
+        Ok(Predictions(predictions))
+    }
+
+    /// The boxes that place the views, in pixels of the packed pictures.
+    fn objects(&mut self, items: &[Item]) -> Result<Vec<Option<PixelBox>>, Fault> {
+        let Some(detector) = &mut self.detector else {
+            let is_given = self.card.settings.view_boxes() == Boxes::Annotations;
+            return Ok(items
+                .iter()
+                .map(|item| item.sample.packed_box().filter(|_| is_given))
+                .collect());
+        };
+        let findings =
+            detector.detect(&Vec::from_iter(items.iter().map(|item| (&item.jpeg[..], None))))?;
+        let object = |(item, found): (&Item, Finding)| {
+            Ok(Some(found.map_err(Fault::in_picture(&item.sample.image))?.object))
+        };
+        items.iter().zip(findings).map(object).collect()
     }
 
     /// `[samples, classes]`
-    fn probabilities(&mut self, machine: &Machine, ids: &[u32]) -> Result<Vec<Vec<f32>>, Fault> {
-        let (spec, boxes) = (self.card.settings.crop(), self.card.settings.boxes);
-        let (classes, view_pixels) = (self.card.classes.len(), (spec.side * spec.side) as usize);
-        let pictures = self.shards.read(machine, ids)?;
-        let views = pictures.par_iter().map(|(sample, jpeg)| {
+    fn probabilities(&mut self, items: &[Item]) -> Result<Vec<Vec<f32>>, Fault> {
+        let spec = self.card.settings.crop();
+        let views = items.par_iter().zip(self.objects(items)?).map(|(item, object)| {
             let mut views = Vec::new();
-            let count = with_cropper(sample, boxes, |cropper, object| {
-                cropper.test_views(spec, jpeg, object, &mut views)
-            })?;
-            Ok((count, views))
+            let count =
+                with_cropper(|cropper| cropper.test_views(spec, &item.jpeg, object, &mut views));
+            Ok((count.map_err(Fault::in_picture(&item.sample.image))?, views))
         });
         let (counts, views): (Vec<usize>, Vec<Vec<u8>>) = views.collect::<Result<_, Fault>>()?;
-        let mut logits = Vec::new();
-        for pass in views.concat().chunks((PASS_PIXELS / view_pixels).max(1) * view_pixels * 3) {
-            logits.extend(self.classifier.logits(pass)?);
-        }
-        if !logits.iter().all(|logit| logit.is_finite()) {
-            return Err(fieldmark_cnn::Error::NotFinite.into());
-        }
-        let mut rows = logits.chunks(classes);
+        let logits = network::outputs(&mut self.classifier, spec, &views.concat())?;
+        let mut rows = logits.chunks(self.card.classes.len());
         Ok(counts
             .into_iter()
             .map(|count| mean_softmax(&Vec::from_iter(rows.by_ref().take(count))))

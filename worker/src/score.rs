@@ -1,49 +1,74 @@
-//! Compares predictions with labels. Classes are matched by name, so a model can be tested on
-//! another dataset than its own.
+//! Compares predictions with labels, and detections with boxes. Classes are matched by name, so a
+//! model can be tested on another dataset than its own.
 
 use std::collections::BTreeMap;
 
 use fieldmark_common::{
-    Blob, Store,
-    dataset::Dataset,
-    job::{Scores, Test},
+    dataset::{Sample, Selection},
+    job::{DetectorScores, Scores},
+    labels::{Label, Labels},
     model::ModelCard,
     settings::Boxes,
-    task::Output,
+    task::{MapWork, Output},
 };
-use fieldmark_imaging::Sampling;
-use futures::{StreamExt, TryStreamExt};
+use fieldmark_vision::metrics::{self, Outcome};
 
-use crate::{
-    fault::Fault,
-    loader::labelled,
-    predict::{Prediction, Predictions, read},
-};
+use crate::{fault::Fault, mapper::Selected, predict::Predictions};
 
-pub async fn score(store: Store, test: Test, parts: Vec<Blob>) -> Result<Output, Fault> {
-    let card: ModelCard = read(&store, &test.model).await?;
-    let dataset = Dataset::load(&store, &test.dataset).await?;
-    let store = &store;
-    let parts = futures::stream::iter(parts)
-        .map(|blob| async move { read(store, &blob).await.map(|Predictions(part)| part) });
-    let predictions: Vec<Prediction> = parts.buffered(16).try_concat().await?;
-    if !predictions.iter().map(|prediction| prediction.sample).eq(labelled(&dataset, test.split)) {
-        return Err(Fault::OutOfStep);
+/// Pairs each picture with its row.
+fn paired<T>(
+    test: &Selected,
+    rows: impl Iterator<Item = T>,
+) -> Result<impl Iterator<Item = (&Sample, T)>, Fault> {
+    let rows = Vec::from_iter(rows);
+    if rows.len() == test.samples().len() {
+        Ok(test.samples().zip(rows))
+    } else {
+        Err(Fault::OutOfStep)
     }
+}
 
-    let uses_boxes =
-        card.settings.boxes == Boxes::Annotations && card.settings.sampling != Sampling::Uniform;
-    let answers = predictions.iter().map(|prediction| {
-        let sample = &dataset.samples[prediction.sample as usize];
-        let class = dataset.class(sample).expect("only labelled samples are tested");
-        let named = |&guess: &u32| card.classes[guess as usize] == class;
-        Answer {
-            class,
-            rank: prediction.top5.iter().position(named),
-            is_known: card.classes.binary_search_by(|known| known.as_str().cmp(class)).is_ok(),
-            used_true_box: uses_boxes && sample.object.is_some(),
-        }
-    });
+pub fn of_detector(work: &MapWork, test: &Selected, parts: Vec<Labels>) -> Result<Output, Fault> {
+    let outcome = |(sample, label): (&Sample, Label)| {
+        let truth = sample.object.expect("only boxed samples are tested");
+        let (score, iou) =
+            label.found.map_or((0.0, 0.0), |found| (found.score, found.object.iou(truth)));
+        Outcome { score, iou, relative_area: truth.area() as f64 / sample.original.area() as f64 }
+    };
+    let outcomes =
+        Vec::from_iter(paired(test, parts.into_iter().flat_map(|part| part.0))?.map(outcome));
+    Ok(Output::DetectorScores(DetectorScores {
+        images: outcomes.len() as u64,
+        ap80: metrics::average_precision(&outcomes, 0.8),
+        ap50: metrics::average_precision(&outcomes, 0.5),
+        ap80_11_point: metrics::eleven_point_precision(&outcomes, 0.8),
+        hit_rate: metrics::hit_rate(&outcomes, 0.8),
+        score_by_area: metrics::score_by_area(&outcomes),
+        score_area_correlation: (outcomes.len() > 1)
+            .then(|| metrics::score_area_correlation(&outcomes)),
+        held_out: work.pictures.is_some_and(|test| test.selection == Selection::HeldOut),
+    }))
+}
+
+pub fn of_classifier(
+    card: &ModelCard,
+    test: &Selected,
+    parts: Vec<Predictions>,
+) -> Result<Output, Fault> {
+    let answers =
+        paired(test, parts.into_iter().flat_map(|part| part.0))?.map(|(sample, prediction)| {
+            let class = test.dataset().class(sample).expect("only labelled samples are tested");
+            let named = |&guess: &u32| card.classes[guess as usize] == class;
+            Answer {
+                class,
+                rank: prediction.top5.iter().position(named),
+                is_known: card.classes.binary_search_by(|known| known.as_str().cmp(class)).is_ok(),
+                boxes: match card.settings.view_boxes() {
+                    Boxes::Annotations if sample.object.is_none() => Boxes::None,
+                    boxes => boxes,
+                },
+            }
+        });
     Ok(Output::Scores(tally(&Vec::from_iter(answers))))
 }
 
@@ -52,7 +77,8 @@ struct Answer<'a> {
     /// Where the true class came among the five guesses.
     rank: Option<usize>,
     is_known: bool,
-    used_true_box: bool,
+    /// What placed its views.
+    boxes: Boxes,
 }
 
 fn tally(answers: &[Answer]) -> Scores {
@@ -69,7 +95,8 @@ fn tally(answers: &[Answer]) -> Scores {
         top1: count(|answer| answer.rank == Some(0)) as f64 / answers.len() as f64,
         top5: count(|answer| answer.rank.is_some()) as f64 / answers.len() as f64,
         mean_class_accuracy: accuracies.sum::<f64>() / classes.len() as f64,
-        true_boxes: count(|answer| answer.used_true_box),
+        true_boxes: count(|answer| answer.boxes == Boxes::Annotations),
+        detected_boxes: count(|answer| answer.boxes == Boxes::Detected),
         unknown_class_images: count(|answer| !answer.is_known),
     }
 }
@@ -81,7 +108,7 @@ mod tests {
     #[test]
     fn mean_class_accuracy_weighs_classes_and_top1_weighs_images() {
         let answer =
-            |class, rank| Answer { class, rank, is_known: class != "new", used_true_box: false };
+            |class, rank| Answer { class, rank, is_known: class != "new", boxes: Boxes::None };
         let scores = tally(&[
             answer("a", Some(0)),
             answer("a", Some(0)),

@@ -2,7 +2,8 @@
 
 use fieldmark_cnn::Device;
 use fieldmark_common::{
-    client::{self, HEARTBEAT, Token},
+    access::Token,
+    client::{self, HEARTBEAT},
     ledger::Term,
     task::Order,
 };

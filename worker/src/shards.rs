@@ -9,7 +9,7 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 
-use crate::{executor::Machine, fault::Fault};
+use crate::{fault::Fault, machine::Machine};
 
 /// Shards that are wanted now are kept even past this, since dropping one would only fetch it again.
 const BUDGET: u64 = 256 << 20;

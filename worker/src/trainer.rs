@@ -3,27 +3,28 @@
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use fieldmark_cnn::{Gradient, Replica};
+use fieldmark_cnn::{BOX_OUTPUTS, Gradient, Replica};
 use fieldmark_common::{
     Blob, Digest,
-    dataset::Dataset,
     document::Document,
     layout,
-    model::ModelCard,
+    model::{DetectorCard, ModelCard},
     settings::TrainSettings,
     task::{Action, Compute, Computed, Origin, Output, Update, Upload},
 };
-use futures::future::{ready, try_join_all};
+use futures::future::try_join_all;
 
 use crate::{
-    executor::{Lease, Machine, Remainder},
     fault::Fault,
     loader::Loader,
+    machine::{Lease, Machine, Remainder, finished},
     network, rate, tree,
 };
 
 pub struct Trainer {
     settings: TrainSettings,
+    /// The card of the detector that gave the boxes.
+    detector: Option<Blob>,
     loader: Loader,
     replica: Replica,
     /// The round that the replica is at the start of.
@@ -44,8 +45,9 @@ impl AsRef<[u8]> for Wire {
 impl Trainer {
     pub fn load(machine: &Machine, origin: Origin) -> Result<Self, Fault> {
         let Machine { store, device, runtime } = machine;
-        let dataset = runtime.block_on(Dataset::load(store, &origin.dataset))?;
-        let spec = network::train_spec(&origin.settings, dataset.manifest.classes.len());
+        let loader = Loader::load(machine, &origin)?;
+        let outputs = if loader.for_boxes { BOX_OUTPUTS } else { loader.classes().len() };
+        let spec = network::train_spec(&origin.settings, outputs);
         let replica = match (&origin.checkpoint, &origin.settings.weights) {
             (Some(checkpoint), _) => {
                 let snapshot =
@@ -61,7 +63,8 @@ impl Trainer {
             }
         };
         Ok(Self {
-            loader: Loader::new(dataset, origin.settings.clone()),
+            loader,
+            detector: origin.detections.map(|found| found.detector),
             settings: origin.settings,
             round: replica.steps(),
             replica,
@@ -92,33 +95,31 @@ impl Trainer {
         lease: &Lease,
         action: Action,
     ) -> Result<Remainder, Fault> {
-        let (store, Lease { job, task }) = (machine.store.clone(), lease.clone());
         Ok(match action {
-            Action::CatchUp => Box::pin(ready(Ok(Output::CaughtUp))),
+            Action::CatchUp => finished(Output::CaughtUp),
             Action::Compute(compute) => {
-                let computed = self.compute(machine, lease, compute)?;
-                Box::pin(ready(Ok(Output::Computed(computed))))
+                finished(Output::Computed(self.compute(machine, lease, compute)?))
             }
             Action::SaveCheckpoint => {
-                let snapshot = self.replica.snapshot();
-                let key = layout::checkpoint(&job, task, self.round);
-                Box::pin(
-                    async move { Ok(Output::Written(Blob::write(&store, key, snapshot).await?)) },
-                )
+                let key = layout::checkpoint(&lease.job, lease.task, self.round);
+                machine.write(vec![(key, self.replica.snapshot().into())])
             }
             Action::SaveModel => {
                 // No step follows the last to show that it left good weights, so try them on a lane.
                 self.loader.prepare(machine, self.round, 0..1);
                 finite(self.gradient(machine, 0..1)?)?;
-                let (weights, weights_sha256) = (self.replica.model(), self.digest());
-                let (classes, settings) = (self.loader.classes().to_vec(), self.settings.clone());
-                Box::pin(async move {
-                    let weights =
-                        Blob::write(&store, layout::model_weights(&job, task), weights).await?;
-                    let card = ModelCard { weights, classes, settings }.encode();
-                    let card = Blob::write(&store, layout::model_card(&job, task), card).await?;
-                    Ok(Output::Model { card, weights_sha256 })
-                })
+                let classes = (!self.loader.for_boxes).then(|| self.loader.classes().to_vec());
+                let (settings, detector) = (self.settings.clone(), self.detector.clone());
+                let card = |weights| match classes {
+                    Some(classes) => ModelCard { weights, classes, settings, detector }.encode(),
+                    None => DetectorCard { weights, network: Some(settings) }.encode(),
+                };
+                machine.write_model(
+                    lease,
+                    ("model.safetensors", self.replica.model()),
+                    self.digest(),
+                    card,
+                )
             }
         })
     }

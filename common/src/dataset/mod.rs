@@ -16,6 +16,7 @@ mod index;
 mod manifest;
 mod names;
 mod objects;
+mod selection;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -24,8 +25,9 @@ mod writer;
 pub use index::{Dataset, Sample};
 pub use manifest::{Manifest, Shard};
 pub use names::{Report, Skipped, Version};
+pub use selection::{Pictures, Selection};
 pub use split::{Split, UnknownSplit};
-pub use writer::{NewSample, Writer};
+pub use writer::{NewSample, Writer, store_index};
 
 use crate::Name;
 

@@ -92,17 +92,10 @@ impl Writer {
         for (label, &arrival) in (0..).zip(arrivals.values()) {
             sorted[arrival as usize] = label;
         }
-        let (mut labelled, mut boxed) = (BTreeMap::new(), BTreeMap::new());
         for sample in &mut samples {
             sample.label = sample.label.map(|arrival| sorted[arrival as usize]);
-            *labelled.entry(sample.split).or_default() += u64::from(sample.label.is_some());
-            *boxed.entry(sample.split).or_default() += u64::from(sample.object.is_some());
         }
-        let index = off_runtime(move || index::encode(&samples)).await;
-        let index = Kind::Index.put(&store, index).await?;
-        let classes = arrivals.into_keys().collect();
-        let manifest = Manifest { classes, shards, labelled, boxed, index };
-        Ok((Kind::Manifest.put(&store, manifest.encode()).await?, manifest))
+        store_index(&store, arrivals.into_keys().collect(), shards, samples).await
     }
 
     /// Returns where `data` starts in the shard.
@@ -131,4 +124,21 @@ impl Writer {
         self.shards.push(Shard { digest, bytes, split: last.split, images });
         Ok(())
     }
+}
+
+/// Stores an index and a manifest over shards that are stored already.
+pub async fn store_index(
+    store: &Store,
+    classes: Vec<String>,
+    shards: Vec<Shard>,
+    samples: Vec<Sample>,
+) -> Result<(Digest, Manifest), Error> {
+    let (mut labelled, mut boxed) = (BTreeMap::new(), BTreeMap::new());
+    for sample in &samples {
+        *labelled.entry(sample.split).or_default() += u64::from(sample.label.is_some());
+        *boxed.entry(sample.split).or_default() += u64::from(sample.object.is_some());
+    }
+    let index = Kind::Index.put(store, off_runtime(move || index::encode(&samples)).await).await?;
+    let manifest = Manifest { classes, shards, labelled, boxed, index };
+    Ok((Kind::Manifest.put(store, manifest.encode()).await?, manifest))
 }

@@ -11,8 +11,8 @@ pub use settings::sampling_to_wire;
 
 use crate::{
     dataset::Split,
-    settings::{Architecture, Boxes, Optimizer, Precision, Schedule},
-    task::FailureKind,
+    settings::{Architecture, Boxes, Method, Optimizer, Precision, Schedule},
+    task::{FailureKind, Operation},
 };
 
 /// What is wrong with a message.
@@ -72,8 +72,10 @@ macro_rules! wire_enum {
 }
 
 wire_enum! { Architecture { Alexnet, Resnet18, Resnet34, Resnet50 } }
-wire_enum! { Boxes { Annotations, None } }
+wire_enum! { Boxes { Annotations, None, Detected } }
 wire_enum! { FailureKind { Store, Worker, Checkpoint, Diverged, Input } }
+wire_enum! { Method { Regionlet, Cnn } }
+wire_enum! { Operation { Predict, Score, Detect, Grade, Collect, Gather, Fit, Answer } }
 wire_enum! { Optimizer { Adamw, Sgd } }
 wire_enum! { Precision { F32, Bf16 } }
 wire_enum! { Schedule { OneCycle, Steps } }

@@ -55,12 +55,17 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
                 "sync-every must be 1, not {steps}: workers exchange gradients at every step"
             )));
         }
+        let boxes = Boxes::from_wire(given.boxes)?.unwrap_or(Boxes::Annotations);
+        if (boxes == Boxes::Detected) != given.label_job.is_some() {
+            return Err(Invalid("label_job goes with detected boxes, and only with them".into()));
+        }
         let smoothing = given.label_smoothing.unwrap_or(smoothing);
         Ok(Self {
             model,
             weights: given.weights.map(|digest| parse("weights", &digest)).transpose()?,
             sampling: sampling_from_wire(given.sampling)?,
-            boxes: Boxes::from_wire(given.boxes)?.unwrap_or(Boxes::Annotations),
+            boxes,
+            label_job: given.label_job.map(|job| parse("label_job", &job)).transpose()?,
             size: within("size", given.size.unwrap_or(224), 32..=1024)?,
             epochs: within("epochs", given.epochs.unwrap_or(epochs), 1..=10_000)?,
             batch,
@@ -77,6 +82,22 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
     }
 }
 
+impl TrainSettings {
+    /// The settings of a CNN detector that trains on this many pictures.
+    pub fn of_detector(given: pb::TrainSettings, pictures: u64) -> Result<Self, Invalid> {
+        if given.sampling != 0 || given.boxes != 0 {
+            return Err(Invalid("a detector takes no sampling and no boxes setting".into()));
+        }
+        // Few pictures need more passes to make the same number of steps.
+        let epochs = (32_000 / pictures.max(1)).clamp(6, 60) as u32;
+        Self::try_from(pb::TrainSettings {
+            size: given.size.or(Some(128)),
+            epochs: given.epochs.or(Some(epochs)),
+            ..given
+        })
+    }
+}
+
 impl From<TrainSettings> for pb::TrainSettings {
     fn from(settings: TrainSettings) -> Self {
         Self {
@@ -84,6 +105,7 @@ impl From<TrainSettings> for pb::TrainSettings {
             weights: settings.weights.map(|digest| digest.to_string()),
             sampling: sampling_to_wire(settings.sampling),
             boxes: settings.boxes.into(),
+            label_job: settings.label_job.map(|job| job.to_string()),
             size: Some(settings.size),
             epochs: Some(settings.epochs),
             batch: Some(settings.batch),

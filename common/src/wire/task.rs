@@ -8,11 +8,11 @@ use pb::{report::Outcome, task::Work as WireWork, train_work, work_response};
 use super::{Invalid, parse, required, unknown};
 use crate::{
     Blob,
-    dataset::Split,
-    job::{Scores, Test},
+    dataset::{Pictures, Selection, Split},
+    job::{BoxCounts, DetectorScores, Labelled, Scores},
     task::{
-        Action, Compute, Computed, Failure, FailureKind, Order, Origin, Output, Report, Task,
-        TaskId, TrainWork, Upload, Work,
+        Action, Compute, Computed, Detections, Failure, FailureKind, MapWork, Operation, Order,
+        Origin, Output, Report, Task, TaskId, TrainWork, Upload, Work,
     },
 };
 
@@ -36,8 +36,12 @@ macro_rules! wire_struct {
 wire_struct! { Blob { key, checksum } }
 wire_struct! { TaskId { term, number } }
 wire_struct! {
-    Scores { images, top1, top5, mean_class_accuracy, true_boxes, unknown_class_images }
+    Scores { images, top1, top5, mean_class_accuracy, true_boxes, unknown_class_images, detected_boxes }
 }
+wire_struct! {
+    DetectorScores { images, ap80, ap50, ap80_11_point, hit_rate, score_by_area, score_area_correlation, held_out }
+}
+wire_struct! { BoxCounts { given, detected, missing } }
 
 fn span(range: Range<u64>) -> Option<pb::Span> {
     Some(pb::Span { start: range.start, end: range.end })
@@ -60,26 +64,71 @@ fn uploads_from_wire(uploads: Vec<pb::Upload>) -> Result<Vec<Upload>, Invalid> {
     uploads.into_iter().map(convert).collect()
 }
 
-impl From<Test> for pb::Test {
-    fn from(test: Test) -> Self {
+fn blobs<A: Into<B>, B>(blobs: Vec<A>) -> Vec<B> {
+    blobs.into_iter().map(Into::into).collect()
+}
+
+impl From<Pictures> for pb::Pictures {
+    fn from(pictures: Pictures) -> Self {
+        let (selection, split) = match pictures.selection {
+            Selection::All => (pb::Selection::All, 0),
+            Selection::Labelled(split) => (pb::Selection::Labelled, split.into()),
+            Selection::Boxed(split) => (pb::Selection::Boxed, split.into()),
+            Selection::HeldOut => (pb::Selection::HeldOut, 0),
+            Selection::NotHeldOut => (pb::Selection::NotHeldOut, 0),
+        };
         Self {
-            model: Some(test.model.into()),
-            dataset: test.dataset.to_string(),
-            split: test.split.into(),
-            images: test.images,
+            dataset: pictures.dataset.to_string(),
+            selection: selection.into(),
+            split,
+            count: pictures.count,
         }
     }
 }
 
-impl TryFrom<pb::Test> for Test {
+impl TryFrom<pb::Pictures> for Pictures {
     type Error = Invalid;
 
-    fn try_from(test: pb::Test) -> Result<Self, Invalid> {
+    fn try_from(pictures: pb::Pictures) -> Result<Self, Invalid> {
+        let split = || required("split", Split::from_wire(pictures.split)?);
+        let selection = match pictures.selection() {
+            pb::Selection::All => Selection::All,
+            pb::Selection::Labelled => Selection::Labelled(split()?),
+            pb::Selection::Boxed => Selection::Boxed(split()?),
+            pb::Selection::HeldOut => Selection::HeldOut,
+            pb::Selection::NotHeldOut => Selection::NotHeldOut,
+            pb::Selection::Unspecified => return Err(unknown("Selection", pictures.selection)),
+        };
+        Ok(Self { dataset: parse("dataset", &pictures.dataset)?, selection, count: pictures.count })
+    }
+}
+
+impl From<MapWork> for pb::MapWork {
+    fn from(work: MapWork) -> Self {
+        Self {
+            operation: work.operation.into(),
+            pictures: work.pictures.map(Into::into),
+            part: span(work.part),
+            model: work.model.map(Into::into),
+            inputs: blobs(work.inputs),
+            round: work.round,
+            seed: work.seed,
+        }
+    }
+}
+
+impl TryFrom<pb::MapWork> for MapWork {
+    type Error = Invalid;
+
+    fn try_from(work: pb::MapWork) -> Result<Self, Invalid> {
         Ok(Self {
-            model: required("model", test.model)?.into(),
-            dataset: parse("dataset", &test.dataset)?,
-            split: required("split", Split::from_wire(test.split)?)?,
-            images: test.images,
+            operation: required("operation", Operation::from_wire(work.operation)?)?,
+            pictures: work.pictures.map(TryInto::try_into).transpose()?,
+            part: work.part.map_or(0..0, |part| part.start..part.end),
+            model: work.model.map(Into::into),
+            inputs: blobs(work.inputs),
+            round: work.round,
+            seed: work.seed,
         })
     }
 }
@@ -87,7 +136,9 @@ impl TryFrom<pb::Test> for Test {
 impl From<TrainWork> for pb::TrainWork {
     fn from(work: TrainWork) -> Self {
         let origin = work.origin.map(|origin| pb::Origin {
-            dataset: origin.dataset.to_string(),
+            pictures: Some(origin.pictures.into()),
+            labels: origin.detections.clone().map(|found| found.labels.into()),
+            detector: origin.detections.map(|found| found.detector.into()),
             settings: Some(origin.settings.into()),
             checkpoint: origin.checkpoint.map(Into::into),
         });
@@ -111,7 +162,10 @@ impl TryFrom<pb::TrainWork> for TrainWork {
     fn try_from(work: pb::TrainWork) -> Result<Self, Invalid> {
         let origin = |origin: pb::Origin| {
             Ok(Origin {
-                dataset: parse("dataset", &origin.dataset)?,
+                pictures: required("pictures", origin.pictures)?.try_into()?,
+                detections: origin.labels.zip(origin.detector).map(|(labels, detector)| {
+                    Detections { labels: labels.into(), detector: detector.into() }
+                }),
                 settings: required("settings", origin.settings)?.try_into()?,
                 checkpoint: origin.checkpoint.map(Into::into),
             })
@@ -144,13 +198,7 @@ impl From<Order> for pb::WorkResponse {
         };
         let work = match task.work {
             Work::Train(work) => WireWork::Train(work.into()),
-            Work::Predict { test, images } => {
-                WireWork::Predict(pb::PredictWork { test: Some(test.into()), images: span(images) })
-            }
-            Work::Score { test, predictions } => WireWork::Score(pb::ScoreWork {
-                test: Some(test.into()),
-                predictions: predictions.into_iter().map(Into::into).collect(),
-            }),
+            Work::Map(work) => WireWork::Map(work.into()),
         };
         let task =
             pb::Task { id: Some(task.id.into()), job: task.job.to_string(), work: Some(work) };
@@ -167,14 +215,7 @@ impl TryFrom<pb::WorkResponse> for Order {
         };
         let work = match required("work", task.work)? {
             WireWork::Train(work) => Work::Train(work.try_into()?),
-            WireWork::Predict(work) => Work::Predict {
-                test: required("test", work.test)?.try_into()?,
-                images: range("images", work.images)?,
-            },
-            WireWork::Score(work) => Work::Score {
-                test: required("test", work.test)?.try_into()?,
-                predictions: work.predictions.into_iter().map(Into::into).collect(),
-            },
+            WireWork::Map(work) => Work::Map(work.try_into()?),
         };
         let id = required("id", task.id)?.into();
         Ok(Self::Task(Box::new(Task { id, job: parse("job", &task.job)?, work })))
@@ -190,7 +231,11 @@ impl From<Report> for pb::Report {
                 loss: computed.loss,
                 digest: computed.digest.map(|digest| digest.to_string()),
             }),
-            Ok(Output::Written(blob)) => Outcome::Written(blob.into()),
+            Ok(Output::Written(written)) => Outcome::Written(pb::Written { blobs: blobs(written) }),
+            Ok(Output::DetectorScores(scores)) => Outcome::DetectorScores(scores.into()),
+            Ok(Output::Labelled(Labelled { index, images, failed })) => {
+                Outcome::Collected(pb::Collected { index: Some(index.into()), images, failed })
+            }
             Ok(Output::Model { card, weights_sha256 }) => Outcome::Model(pb::SavedModel {
                 card: Some(card.into()),
                 weights_sha256: weights_sha256.to_string(),
@@ -216,7 +261,15 @@ impl TryFrom<pb::Report> for Report {
                 loss: required("a finite loss", Some(computed.loss).filter(|x| x.is_finite()))?,
                 digest: computed.digest.map(|digest| parse("digest", &digest)).transpose()?,
             })),
-            Outcome::Written(blob) => Ok(Output::Written(blob.into())),
+            Outcome::Written(written) => Ok(Output::Written(blobs(written.blobs))),
+            Outcome::DetectorScores(scores) => Ok(Output::DetectorScores(scores.into())),
+            Outcome::Collected(pb::Collected { index, images, failed }) => {
+                Ok(Output::Labelled(Labelled {
+                    index: required("index", index)?.into(),
+                    images,
+                    failed,
+                }))
+            }
             Outcome::Model(model) => Ok(Output::Model {
                 card: required("card", model.card)?.into(),
                 weights_sha256: parse("weights_sha256", &model.weights_sha256)?,

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use fieldmark_common::{
     Name,
-    job::{Ending, Job, JobSpec},
+    job::{Ending, Job},
     ledger::Change,
+    spec::JobSpec,
     task::{Failure, FailureKind, Report},
 };
 use fieldmark_proto as pb;
@@ -59,26 +60,34 @@ impl Active {
         if turn.job().ending.is_some() {
             return false;
         }
+        let needed = turn.cluster.ledger.needed_by(turn.job()).next();
+        if let Some((name, needed)) = needed.filter(|(_, needed)| !needed.is_done()) {
+            let cause = match &needed.ending {
+                None => return true,
+                Some(Ending::Failed(error)) => {
+                    format!("it needs the job {name}, which failed: {error}")
+                }
+                Some(_) => format!("it needs the job {name}, which was cancelled"),
+            };
+            turn.end(Ending::Failed(cause));
+            return false;
+        }
         if !turn.job().has_started() {
             if turn.cluster.free_workers() < turn.job().options.min_workers as usize {
                 return true;
             }
-            let asked = match &turn.job().spec {
-                JobSpec::Train(spec) => spec.settings.precision,
-                JobSpec::Evaluate(_) => None,
-            };
+            let asked = turn.job().spec.network().and_then(|settings| settings.precision);
             turn.record(Change::Started(asked.unwrap_or(turn.cluster.fastest_precision())));
         }
 
         let stage = match (&mut self.stage, plan::next(turn.job())) {
             (Some(stage), _) => stage,
             (none, Next::Train(spec)) => none.insert(Box::new(Training::new(turn, spec))),
-            (none, Next::Map { stage, parts }) => {
-                none.insert(Box::new(Mapping::new(turn.job(), stage, parts)))
-            }
-            (_, Next::Done(scores)) => {
+            (none, Next::Map(stage)) => none.insert(Box::new(Mapping::new(turn.job(), stage))),
+            (_, Next::Done) => {
                 let trained = turn.job().model.as_ref().map(|model| model.progress.workers);
-                turn.end(Ending::Done { scores, workers: trained.unwrap_or(self.most_workers) });
+                let workers = trained.filter(|&workers| workers > 0).unwrap_or(self.most_workers);
+                turn.end(Ending::Done { workers });
                 return false;
             }
         };

@@ -99,6 +99,12 @@ impl Cluster {
         silent.map(|(&id, _)| id).collect()
     }
 
+    /// The workers that are not resting, each with whether a job has it.
+    pub fn healthy_workers(&self) -> impl Iterator<Item = (WorkerId, bool)> {
+        let healthy = self.workers.iter().filter(|(_, worker)| worker.rests_until <= self.now);
+        healthy.map(|(&id, worker)| (id, worker.job.is_some()))
+    }
+
     /// How many workers a job could take now.
     pub fn free_workers(&self) -> usize {
         if self.stopping { 0 } else { self.free.len() }

@@ -4,43 +4,54 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fieldmark_common::{
-    job::{Job, MapStage, PartOutput},
+    job::{Ending, Job, Outcome, PartOutput, Progress, TrainedModel},
     ledger::Change,
-    task::{FailureKind, Output, TaskId},
+    task::{FailureKind, Operation, Output, TaskId, Work},
 };
 
 use super::{
-    WorkerId,
+    Timestamp, WorkerId,
     cluster::Turn,
-    plan,
+    plan::MapStage,
     stage::{Piece, Setback, Stage},
 };
 
 pub struct Mapping {
     stage: MapStage,
-    parts: u64,
     undealt: BTreeSet<u64>,
     leases: BTreeMap<TaskId, (WorkerId, u64)>,
     /// Workers between two parts. They stay ours, to keep what they have loaded.
     between: Vec<WorkerId>,
+    /// Up to when the job's mapping time counts.
+    timed_until: Timestamp,
 }
 
 impl Mapping {
-    pub fn new(job: &Job, stage: MapStage, parts: u64) -> Self {
+    pub fn new(job: &Job, stage: MapStage) -> Self {
         let is_done =
-            |part: &u64| job.parts.get(&stage).is_some_and(|done| done.contains_key(part));
-        let undealt = (0..parts).filter(|part| !is_done(part)).collect();
-        Self { stage, parts, undealt, leases: BTreeMap::new(), between: Vec::new() }
+            |part: &u64| job.parts.get(&stage.number).is_some_and(|done| done.contains_key(part));
+        let undealt = (0..stage.parts).filter(|part| !is_done(part)).collect();
+        Self {
+            stage,
+            undealt,
+            leases: BTreeMap::new(),
+            between: Vec::new(),
+            timed_until: Timestamp::ZERO,
+        }
     }
 }
 
 impl Stage for Mapping {
     fn advance(&mut self, turn: &mut Turn) {
+        if self.leases.is_empty() && self.between.is_empty() {
+            self.timed_until = turn.cluster.now;
+        }
         while let Some(&part) = self.undealt.first().filter(|_| !turn.cluster.stopping)
             && let Some(worker) = self.between.pop().or_else(|| turn.take_worker())
         {
             self.undealt.remove(&part);
-            let task = turn.assign(worker, plan::work(turn.job(), self.stage, part));
+            let work = self.stage.work(&turn.cluster.ledger, turn.job(), part);
+            let task = turn.assign(worker, Work::Map(work));
             self.leases.insert(task, (worker, part));
         }
         self.between.drain(..).for_each(|worker| turn.release(worker));
@@ -51,18 +62,38 @@ impl Stage for Mapping {
     }
 
     fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
-        let output = match (self.stage, output) {
-            (MapStage::Predict, Output::Written(blob)) => PartOutput::Blob(blob),
-            (MapStage::Score, Output::Scores(scores)) => PartOutput::Scores(scores),
+        let seconds = turn.cluster.now.saturating_sub(self.timed_until).as_secs_f64();
+        use Operation::*;
+        let output = match (self.stage.operation, output) {
+            (Predict | Detect | Gather | Fit, Output::Written(blobs)) => PartOutput::Blobs(blobs),
+            (Fit, Output::Model { card, weights_sha256 }) => {
+                let progress = Progress {
+                    seconds: turn.job().mapping_seconds + seconds,
+                    ..Default::default()
+                };
+                PartOutput::Model(TrainedModel { card, weights_sha256, progress })
+            }
+            (Score, Output::Scores(scores)) => PartOutput::Outcome(Outcome::Scores(scores)),
+            (Grade, Output::DetectorScores(scores)) => {
+                PartOutput::Outcome(Outcome::DetectorScores(scores))
+            }
+            (Collect, Output::Labelled(labelled)) => {
+                PartOutput::Outcome(Outcome::Labelled(labelled))
+            }
             _ => return Err(self.misfit(turn, task)),
         };
         let (worker, part) = self.leases.remove(&task).expect("the task is leased");
-        turn.record(Change::PartDone { stage: self.stage, part, output });
+        turn.record(Change::PartDone { stage: self.stage.number, part, output, seconds });
+        self.timed_until = turn.cluster.now;
         self.between.push(worker);
         Ok(())
     }
 
-    fn failed(&mut self, turn: &mut Turn, task: TaskId, _: FailureKind) -> Vec<Piece> {
+    fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece> {
+        if kind == FailureKind::Checkpoint {
+            turn.record(Change::PartsRejected);
+            turn.end(Ending::Failed(format!("the output of one of its parts is missing or damaged in the store. `fieldmark resume {}` does them again", turn.name)));
+        }
         let (worker, _) = self.leases[&task];
         turn.release(worker);
         self.lose(turn, worker)
@@ -77,11 +108,11 @@ impl Stage for Mapping {
     }
 
     fn is_over(&self, _: &Job) -> bool {
-        self.position() == self.parts
+        self.position() == self.stage.parts
     }
 
     fn position(&self) -> u64 {
-        self.parts - (self.undealt.len() + self.leases.len()) as u64
+        self.stage.parts - (self.undealt.len() + self.leases.len()) as u64
     }
 
     fn workers(&self) -> u32 {

@@ -9,6 +9,7 @@
 
 mod active;
 mod cluster;
+mod errands;
 mod history;
 mod mapping;
 mod plan;
@@ -25,16 +26,21 @@ use std::{collections::BTreeMap, time::Duration};
 use fieldmark_common::{
     Name,
     client::LEASE,
-    job::{Ending, Job, JobSpec, RunOptions},
+    job::{Ending, Job, RunOptions},
     ledger::{Change, Ledger, Record},
     settings::Precision,
+    spec::JobSpec,
     store::Key,
-    task::{Order, Report},
+    task::{MapWork, Order, Report},
 };
 use fieldmark_proto as pb;
 
-use self::{active::Active, cluster::Cluster};
-pub use self::{refusal::Refusal, status::recorded_status};
+use self::{active::Active, cluster::Cluster, errands::Errands, refusal::MAX_UNFINISHED};
+pub use self::{
+    errands::{Answer, ErrandId},
+    refusal::Refusal,
+    status::recorded_status,
+};
 
 /// Time since the coordinator started.
 pub type Timestamp = Duration;
@@ -52,9 +58,9 @@ pub enum Event {
     Heard(WorkerId),
     Reported(WorkerId, Report),
     Left(WorkerId),
+    /// Each job may need the one before it. All are accepted, or none.
     Submit {
-        job: Name,
-        spec: Box<JobSpec>,
+        jobs: Vec<(Name, JobSpec)>,
         options: OptionChanges,
     },
     Resume {
@@ -64,6 +70,11 @@ pub enum Event {
     /// Somebody follows the job, which is what makes an embedded cluster run it.
     Watch(Name),
     Cancel(Name),
+    Errand {
+        errand: ErrandId,
+        model: Name,
+        work: Box<MapWork>,
+    },
     /// Checkpoint every job and deal no more work.
     Stop,
     Tick,
@@ -75,6 +86,7 @@ pub enum Effect {
     Send(WorkerId, Order),
     /// Close the stream of a worker whose lease has expired.
     Dismiss(WorkerId),
+    Answer(ErrandId, Answer),
     Delete(Key),
     DeleteUnder(Key),
 }
@@ -99,6 +111,7 @@ pub struct Scheduler {
     cluster: Cluster,
     /// The jobs being run, by their order of acceptance. Free workers go to the oldest.
     active: BTreeMap<u64, Active>,
+    errands: Errands,
 }
 
 impl Scheduler {
@@ -111,7 +124,7 @@ impl Scheduler {
         let unfinished = ledger.jobs.iter().filter(|(_, job)| job.ending.is_none());
         let adopted = unfinished.filter(|_| !term.embedded);
         let active = adopted.map(|(name, job)| (job.order, Active::new(name.clone()))).collect();
-        Self { cluster: Cluster::new(term.number, ledger), active }
+        Self { cluster: Cluster::new(term.number, ledger), active, errands: Errands::default() }
     }
 
     pub fn step(&mut self, now: Timestamp, event: Event) -> Result<Vec<Effect>, Refusal> {
@@ -124,10 +137,13 @@ impl Scheduler {
             }
             Event::Reported(worker, report) => self.reported(worker, report),
             Event::Left(worker) => self.lose(worker),
-            Event::Submit { job, spec, options } => self.submit(job, spec, options)?,
+            Event::Submit { jobs, options } => self.submit(jobs, options)?,
             Event::Resume { job, options } => self.resume(&job, options)?,
             Event::Watch(job) => self.activate(&job)?,
             Event::Cancel(job) => self.cancel(&job)?,
+            Event::Errand { errand, model, work } => {
+                self.errands.start(&mut self.cluster, errand, &model, *work)
+            }
             Event::Stop => self.cluster.stopping = true,
             Event::Tick => {
                 self.cluster.free_the_rested();
@@ -155,35 +171,66 @@ impl Scheduler {
         let mut status = recorded_status(self.ledger(), name, job);
         if let Some(active) = self.active.get(&job.order) {
             active.describe(&self.cluster, &mut status);
+            let unfinished = self.ledger().needed_by(job).filter(|(_, needed)| !needed.is_done());
+            if let Some((needed, _)) = unfinished.last() {
+                let theirs = self.status(needed)?;
+                status.stage = theirs.stage.map(|stage| pb::StageProgress {
+                    name: format!("{needed}: {}", stage.name),
+                    ..stage
+                });
+                if job.spec.is_run() {
+                    (status.state, status.workers, status.waiting_for) =
+                        (theirs.state, theirs.workers, theirs.waiting_for);
+                } else {
+                    status.waiting_for = Some(format!("the job {needed}"));
+                }
+            }
         }
         Ok(status)
     }
 
-    fn job(&self, name: &Name) -> Result<&Job, Refusal> {
+    pub fn job(&self, name: &Name) -> Result<&Job, Refusal> {
         self.ledger().jobs.get(name).ok_or_else(|| Refusal::UnknownJob(name.clone()))
+    }
+
+    /// The job, after the two that it owns if it is a `run`.
+    fn with_its_own(&self, name: &Name) -> Result<Vec<Name>, Refusal> {
+        let job = self.job(name)?;
+        let owned =
+            self.ledger().needed_by(job).filter(|_| job.spec.is_run()).map(|(name, _)| name);
+        Ok(Vec::from_iter([name].into_iter().chain(owned).cloned()).into_iter().rev().collect())
     }
 
     fn submit(
         &mut self,
-        job: Name,
-        spec: Box<JobSpec>,
+        jobs: Vec<(Name, JobSpec)>,
         options: OptionChanges,
     ) -> Result<(), Refusal> {
-        match self.ledger().jobs.get(&job) {
-            Some(known) => Refusal::unless_same(&job, known, &spec)?,
-            None => {
-                let options = options.over(RunOptions::default());
-                self.cluster.record(Record::Accepted { job: job.clone(), spec, options });
+        let known = &self.ledger().jobs;
+        for (name, spec) in jobs.iter().rev() {
+            match known.get(name) {
+                Some(known) => Refusal::unless_same(name, known, spec)?,
+                None if self.active.len() >= MAX_UNFINISHED => return Err(Refusal::TooManyJobs),
+                None => {}
             }
         }
-        self.resume(&job, options)
+        for (job, spec) in jobs {
+            if !self.ledger().jobs.contains_key(&job) {
+                let (spec, options) = (Box::new(spec), options.over(RunOptions::default()));
+                self.cluster.record(Record::Accepted { job: job.clone(), spec, options });
+            }
+            self.resume(&job, options)?;
+        }
+        Ok(())
     }
 
     fn resume(&mut self, name: &Name, options: OptionChanges) -> Result<(), Refusal> {
-        let job = self.job(name)?;
-        let options = options.over(job.options);
-        if !job.is_done() && (job.ending.is_some() || options != job.options) {
-            self.cluster.turn(name).record(Change::Resumed(options));
+        for name in self.with_its_own(name)? {
+            let job = self.job(&name)?;
+            let options = options.over(job.options);
+            if !job.is_done() && (job.ending.is_some() || options != job.options) {
+                self.cluster.turn(&name).record(Change::Resumed(options));
+            }
         }
         self.activate(name)
     }
@@ -191,21 +238,25 @@ impl Scheduler {
     fn activate(&mut self, name: &Name) -> Result<(), Refusal> {
         let job = self.job(name)?;
         if job.ending.is_none() {
-            self.active.entry(job.order).or_insert_with(|| Active::new(name.clone()));
+            let (order, needed) = (job.order, job.spec.needs().cloned());
+            self.active.entry(order).or_insert_with(|| Active::new(name.clone()));
+            needed.map_or(Ok(()), |needed| self.activate(&needed))?;
         }
         Ok(())
     }
 
     fn cancel(&mut self, name: &Name) -> Result<(), Refusal> {
-        let job = self.job(name)?;
-        if job.ending.is_none() {
-            self.cluster.turn(name).end(Ending::Cancelled);
+        for name in self.with_its_own(name)? {
+            if self.job(&name)?.ending.is_none() {
+                self.cluster.turn(&name).end(Ending::Cancelled);
+            }
         }
         Ok(())
     }
 
     fn reported(&mut self, worker: WorkerId, report: Report) {
         self.cluster.renew(worker);
+        let Some(report) = self.errands.reported(&mut self.cluster, report) else { return };
         let Some(job) = self.cluster.ledger.jobs.get(&report.job) else {
             return;
         };
@@ -217,6 +268,7 @@ impl Scheduler {
     }
 
     fn lose(&mut self, worker: WorkerId) {
+        self.errands.lose(&mut self.cluster, worker);
         if let Some(order) = self.cluster.leave(worker)
             && let Some(active) = self.active.get_mut(&order)
         {

@@ -1,78 +1,154 @@
 //! The stages of each kind of job. What comes next follows from the log alone.
+//!
+//! A mapping stage reads the outputs of the two before it at most.
+
+use std::fmt;
 
 use fieldmark_common::{
+    Blob,
     batches::deal,
-    dataset::Split,
-    job::{Job, JobSpec, MapStage, PartOutput, Scores, Test, TrainSpec},
-    task::Work,
+    dataset::Pictures,
+    job::Job,
+    ledger::Ledger,
+    spec::{JobSpec, LabelSource, TrainSpec},
+    task::{Detections, MapWork, Operation},
 };
 
-/// Images in one part of a test: few enough to share out, enough to be worth a log entry.
+/// Images in one part: few enough to share out, enough to be worth a log entry.
 const PART_IMAGES: u64 = 128;
 const MAX_PARTS: u64 = 1024;
 
+#[derive(Clone, Copy)]
+pub struct MapStage {
+    /// Its place among the job's mapping stages.
+    pub number: usize,
+    pub operation: Operation,
+    pub parts: u64,
+    pictures: Option<Pictures>,
+    round: u32,
+}
+
 pub enum Next<'a> {
     Train(&'a TrainSpec),
-    Map { stage: MapStage, parts: u64 },
-    Done(Option<Scores>),
+    Map(MapStage),
+    Done,
+}
+
+pub fn stages(spec: &JobSpec) -> Vec<MapStage> {
+    let mut stages = Vec::new();
+    // Work that is spread over the pictures, and then the one task that takes all its outputs.
+    let mut push = |[spread, join]: [Operation; 2], pictures: Option<Pictures>, parts, round| {
+        for (operation, parts) in [(spread, parts), (join, 1)] {
+            stages.push(MapStage { number: stages.len(), operation, parts, pictures, round });
+        }
+    };
+    let parts = |pictures: Pictures| pictures.count.div_ceil(PART_IMAGES).min(MAX_PARTS);
+    let labelling = [Operation::Detect, Operation::Collect];
+    match spec {
+        JobSpec::Regionlets(spec) => (0..spec.rounds).for_each(|round| {
+            push(
+                [Operation::Gather, Operation::Fit],
+                Some(spec.pictures),
+                parts(spec.pictures),
+                round,
+            );
+        }),
+        JobSpec::Label { source: LabelSource::Dataset { pictures, .. }, .. } => {
+            push(labelling, Some(*pictures), parts(*pictures), 0)
+        }
+        JobSpec::Label { source: LabelSource::Uploads(batches), .. } => {
+            push(labelling, None, batches.len() as u64, 0)
+        }
+        JobSpec::Train(_) | JobSpec::Evaluate { .. } => {}
+    }
+    match spec.tests_on() {
+        Some(test) if test.are_boxed() => {
+            push([Operation::Detect, Operation::Grade], Some(test), parts(test), 0)
+        }
+        Some(test) => push([Operation::Predict, Operation::Score], Some(test), parts(test), 0),
+        None => {}
+    }
+    stages
 }
 
 pub fn next(job: &Job) -> Next<'_> {
     if let (JobSpec::Train(spec), None) = (&job.spec, &job.model) {
         return Next::Train(spec);
     }
-    let Some(test) = test(job) else {
-        return Next::Done(None);
+    let reached = job.parts.keys().last().copied().unwrap_or(0);
+    let is_training =
+        |stage: &MapStage| matches!(stage.operation, Operation::Gather | Operation::Fit);
+    let is_left = |stage: &MapStage| {
+        stage.parts_done(job) < stage.parts && !(job.model.is_some() && is_training(stage))
     };
-    let parts = predict_parts(test.images);
-    if parts_done(job, MapStage::Predict) < parts {
-        return Next::Map { stage: MapStage::Predict, parts };
-    }
-    match outputs(job, MapStage::Score).next() {
-        Some(PartOutput::Scores(scores)) => Next::Done(Some(*scores)),
-        _ => Next::Map { stage: MapStage::Score, parts: 1 },
+    stages(&job.spec).into_iter().skip(reached).find(is_left).map_or(Next::Done, Next::Map)
+}
+
+/// The job whose model `job` makes or applies.
+pub fn trainer<'a>(ledger: &'a Ledger, job: &'a Job) -> &'a Job {
+    match job.spec.needs().filter(|_| job.spec.trains_on().is_none()) {
+        Some(needed) => &ledger.jobs[needed],
+        None => job,
     }
 }
 
-/// The work of one part of the stage that [`next`] named.
-pub fn work(job: &Job, stage: MapStage, part: u64) -> Work {
-    let test = test(job).expect("only tests have parts");
-    match stage {
-        MapStage::Predict => {
-            let images = deal(0..test.images, predict_parts(test.images)).nth(part as usize);
-            Work::Predict { test, images: images.expect("the part is one of the stage's") }
+/// The boxes that a classifier takes from a label job, once that is done.
+pub fn detections(ledger: &Ledger, job: &Job) -> Option<Detections> {
+    let (_, labeller) = ledger.needed_by(job).next()?;
+    let detector = trainer(ledger, labeller).model.as_ref()?.card.clone();
+    Some(Detections { labels: labeller.labelled()?.index.clone(), detector })
+}
+
+impl MapStage {
+    pub fn parts_done(&self, job: &Job) -> u64 {
+        job.parts.get(&self.number).map_or(0, |parts| parts.len() as u64)
+    }
+
+    pub fn work(&self, ledger: &Ledger, job: &Job, part: u64) -> MapWork {
+        let outputs = |back: usize| {
+            let stage = self.number.checked_sub(back).and_then(|earlier| job.parts.get(&earlier));
+            stage.into_iter().flat_map(|parts| parts.values())
+        };
+        let firsts = |back| outputs(back).filter_map(|blobs| blobs.first().cloned());
+        let trained = trainer(ledger, job).model.as_ref().map(|model| model.card.clone());
+        let (model, inputs): (_, Vec<Blob>) = match (self.operation, &job.spec) {
+            (Operation::Gather, _) => {
+                let carry = outputs(2).nth(part as usize).and_then(|blobs| blobs.get(1));
+                (firsts(1).next(), Vec::from_iter(carry.cloned()))
+            }
+            (Operation::Fit, _) => (firsts(2).next(), firsts(1).collect()),
+            (Operation::Detect, JobSpec::Label { source: LabelSource::Uploads(batches), .. }) => {
+                (trained, vec![batches[part as usize].clone()])
+            }
+            (Operation::Predict | Operation::Detect | Operation::Answer, _) => {
+                (trained, Vec::new())
+            }
+            (Operation::Score | Operation::Grade | Operation::Collect, _) => {
+                (trained, firsts(1).collect())
+            }
+        };
+        let images = self.pictures.map_or(0, |pictures| pictures.count);
+        MapWork {
+            operation: self.operation,
+            pictures: self.pictures,
+            part: deal(0..images, self.parts)
+                .nth(part as usize)
+                .expect("the part is one of the stage's"),
+            model,
+            inputs,
+            round: self.round,
+            seed: if let JobSpec::Regionlets(spec) = &job.spec { spec.seed } else { 0 },
         }
-        MapStage::Score => {
-            let blobs = outputs(job, MapStage::Predict).filter_map(|output| match output {
-                PartOutput::Blob(blob) => Some(blob.clone()),
-                PartOutput::Scores(_) => None,
-            });
-            Work::Score { test, predictions: blobs.collect() }
-        }
     }
 }
 
-pub fn predict_parts(images: u64) -> u64 {
-    images.div_ceil(PART_IMAGES).min(MAX_PARTS)
-}
-
-pub fn parts_done(job: &Job, stage: MapStage) -> u64 {
-    job.parts.get(&stage).map_or(0, |parts| parts.len() as u64)
-}
-
-fn outputs(job: &Job, stage: MapStage) -> impl Iterator<Item = &PartOutput> {
-    job.parts.get(&stage).into_iter().flat_map(|parts| parts.values())
-}
-
-fn test(job: &Job) -> Option<Test> {
-    match &job.spec {
-        JobSpec::Evaluate(spec) => Some(spec.test.clone()),
-        JobSpec::Train(spec) if spec.test_images > 0 => Some(Test {
-            model: job.model.as_ref()?.card.clone(),
-            dataset: spec.dataset,
-            split: Split::Test,
-            images: spec.test_images,
-        }),
-        JobSpec::Train(_) => None,
+impl fmt::Display for MapStage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.operation {
+            Operation::Gather | Operation::Fit => {
+                write!(f, "{} (round {})", self.operation, self.round + 1)
+            }
+            operation => operation.fmt(f),
+        }
     }
 }

@@ -2,7 +2,8 @@
 
 use fieldmark_common::{
     Name,
-    job::{Job, JobSpec},
+    job::Job,
+    spec::{JobSpec, LabelSource},
 };
 use serde_json::{Value, json};
 
@@ -15,47 +16,67 @@ pub enum Refusal {
         differences.join("; ")
     )]
     Differs { job: Name, differences: Vec<String> },
+    #[error(
+        "{MAX_UNFINISHED} jobs are unfinished, which is the limit; wait for some, or cancel them"
+    )]
+    TooManyJobs,
 }
+
+pub const MAX_UNFINISHED: usize = 1000;
 
 impl Refusal {
     pub(super) fn unless_same(name: &Name, known: &Job, new: &JobSpec) -> Result<(), Self> {
         if known.spec == *new {
             return Ok(());
         }
-        let differences = match (&known.spec, new) {
-            (JobSpec::Train(old), JobSpec::Train(new)) => {
-                let dataset = (old.dataset != new.dataset).then(|| {
-                    format!(
-                        "the dataset's pictures, labels, splits or boxes are others ({:.12} then, \
-                         {:.12} now)",
-                        old.dataset, new.dataset
-                    )
-                });
-                dataset
-                    .into_iter()
-                    .chain(changed(json!(old.settings), json!(new.settings)))
-                    .collect()
-            }
-            (JobSpec::Train(_), _) => vec!["it is a training".into()],
-            (JobSpec::Evaluate(old), _) => vec![format!(
-                "it tests {} on the {} split of the dataset {:.12}",
-                old.model, old.test.split, old.test.dataset
-            )],
-        };
-        Err(Self::Differs { job: name.clone(), differences })
+        Err(Self::Differs { job: name.clone(), differences: differences(&known.spec, new) })
     }
+}
+
+fn differences(old: &JobSpec, new: &JobSpec) -> Vec<String> {
+    if old.kind() != new.kind() {
+        return vec![format!("it was made by `{}`", old.kind())];
+    }
+    let dataset = |spec: &JobSpec| match spec {
+        JobSpec::Label { source: LabelSource::Dataset { pictures, .. }, .. } => {
+            Some(pictures.dataset)
+        }
+        _ => spec.trains_on().or(spec.tests_on()).map(|pictures| pictures.dataset),
+    };
+    let mut found = match (dataset(old), dataset(new)) {
+        (Some(then), Some(now)) if then != now => vec![format!(
+            "the dataset's pictures, labels, splits or boxes are others ({then:.12} then, {now:.12} now)"
+        )],
+        _ => Vec::new(),
+    };
+    let flags = |spec: &JobSpec| match spec {
+        JobSpec::Train(spec) => json!(spec.settings),
+        JobSpec::Regionlets(spec) => json!({ "seed": spec.seed }),
+        JobSpec::Evaluate { model, .. } => json!({ "model": model }),
+        JobSpec::Label { detector, .. } => json!({ "detector": detector }),
+    };
+    match (old.network(), new.network()) {
+        (None, Some(_)) => found.push("--method was regionlet, now cnn".into()),
+        (Some(_), None) => found.push("--method was cnn, now regionlet".into()),
+        _ => found.extend(changed(flags(old), flags(new))),
+    }
+    if found.is_empty() {
+        found.push("it is on other pictures".into());
+    }
+    found
 }
 
 fn changed(old: Value, new: Value) -> Vec<String> {
     let word = |field: &str, value: &Value| match value {
         Value::Null if field == "precision" => "auto".into(),
         Value::Null => "none".into(),
-        Value::String(text) => format!("{text:.12}"),
+        Value::String(digest) if field == "weights" => format!("{digest:.12}"),
+        Value::String(text) => text.clone(),
         number => number.to_string(),
     };
     let fields = old.as_object().into_iter().flatten().filter(|&(field, was)| *was != new[field]);
     let describe = |(field, was): (&String, _)| {
-        let flag = field.replace('_', "-");
+        let flag = field.replace("label_job", "boxes").replace('_', "-");
         format!("--{flag} was {}, now {}", word(field, was), word(field, &new[field]))
     };
     fields.map(describe).collect()

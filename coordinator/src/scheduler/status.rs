@@ -2,8 +2,9 @@
 
 use fieldmark_common::{
     Name,
-    job::{Ending, Job, JobSpec, MapStage, Progress},
+    job::{Ending, Job, Outcome, Progress},
     ledger::Ledger,
+    spec::JobSpec,
 };
 use fieldmark_proto as pb;
 
@@ -12,36 +13,60 @@ use super::plan::{self, Next};
 /// The status of a job that no coordinator is running.
 pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus {
     let checkpoint_step = job.checkpoints.last().map(|checkpoint| checkpoint.round);
-    let (kind, step, steps, trainer) = match &job.spec {
-        JobSpec::Train(spec) => {
-            let steps = spec.batches().steps();
-            let step = if job.model.is_some() { steps } else { checkpoint_step.unwrap_or(0) };
-            ("train", step, steps, job)
+    let next = if job.is_done() { Next::Done } else { plan::next(job) };
+    let (step, steps) = match (&job.spec, &next) {
+        (JobSpec::Train(spec), Next::Train(_)) => {
+            (checkpoint_step.unwrap_or(0), spec.batches().steps())
         }
-        JobSpec::Evaluate(spec) => {
-            let parts = plan::predict_parts(spec.test.images);
-            let done = if job.is_done() { parts } else { plan::parts_done(job, MapStage::Predict) };
-            ("evaluate", done, parts, &ledger.jobs[&spec.model])
+        (JobSpec::Train(spec), _) => (spec.batches().steps(), spec.batches().steps()),
+        (spec, next) => {
+            let stages = plan::stages(spec);
+            let parts = |before| stages.iter().take(before).map(|stage| stage.parts).sum::<u64>();
+            let all = parts(stages.len());
+            (
+                if let Next::Map(stage) = next {
+                    parts(stage.number) + stage.parts_done(job)
+                } else {
+                    all
+                },
+                all,
+            )
         }
     };
-    let stage = match plan::next(job) {
+    let stage = match next {
         Next::Train(_) => Some(("train".into(), step, steps)),
-        Next::Map { stage, parts } => {
-            Some((stage.to_string(), plan::parts_done(job, stage), parts))
-        }
-        Next::Done(_) => None,
+        Next::Map(stage) => Some((stage.to_string(), stage.parts_done(job), stage.parts)),
+        Next::Done => None,
     };
+    let mut lineage = [job].into_iter().chain(ledger.needed_by(job).map(|(_, needed)| needed));
     let mut status = pb::JobStatus {
         name: name.to_string(),
-        kind: kind.into(),
+        kind: job.spec.kind().into(),
         step,
         steps,
         stage: stage.map(|(name, done, total)| pb::StageProgress { name, done, total }),
         checkpoint_step,
-        training: training(trainer),
         min_workers: job.options.min_workers,
+        detector_scores: lineage.find_map(|job| match &job.outcome {
+            Some(Outcome::DetectorScores(scores)) => Some(scores.clone().into()),
+            _ => None,
+        }),
         ..Default::default()
     };
+    if !matches!(job.spec, JobSpec::Label { .. }) {
+        status.training = Some(training(plan::trainer(ledger, job)));
+    }
+    if let JobSpec::Train(spec) = &job.spec {
+        status.boxes = spec.boxes.map(Into::into);
+    }
+    match &job.outcome {
+        Some(Outcome::Scores(scores)) => status.scores = Some((*scores).into()),
+        Some(Outcome::Labelled(labelled)) => {
+            let (images, failed, seconds) = (labelled.images, labelled.failed, job.mapping_seconds);
+            status.labels = Some(pb::LabelSummary { images, failed, seconds });
+        }
+        Some(Outcome::DetectorScores(_)) | None => {}
+    }
     match &job.ending {
         None => {
             status.set_state(pb::JobState::Queued);
@@ -51,10 +76,9 @@ pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus
                 format!("`fieldmark resume {name}`, or a coordinator and workers")
             });
         }
-        Some(Ending::Done { scores, workers }) => {
+        Some(Ending::Done { workers }) => {
             status.set_state(pb::JobState::Done);
-            (status.scores, status.workers, status.stage) =
-                (scores.map(Into::into), *workers, None);
+            status.workers = *workers;
         }
         Some(Ending::Failed(error)) => {
             status.set_state(pb::JobState::Failed);
@@ -65,21 +89,18 @@ pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus
     status
 }
 
-fn training(job: &Job) -> Option<pb::TrainingSummary> {
-    let JobSpec::Train(spec) = &job.spec else {
-        return None;
-    };
-    let mut summary = pb::TrainingSummary {
-        weights_sha256: job.model.as_ref().map(|model| model.weights_sha256.to_string()),
-        precision: job.precision.map_or(0, Into::into),
-        lanes: spec.batches().lanes_in(0) as u32,
-        ..Default::default()
-    };
+fn training(job: &Job) -> pb::TrainingSummary {
+    let weights_sha256 = job.model.as_ref().map(|model| model.weights_sha256.to_string());
+    let mut summary = pb::TrainingSummary { weights_sha256, ..Default::default() };
+    if let JobSpec::Train(spec) = &job.spec {
+        summary.precision = job.precision.map_or(0, Into::into);
+        summary.lanes = spec.batches().lanes_in(0) as u32;
+    }
     let saved = job.checkpoints.last().map(|checkpoint| &checkpoint.progress);
     if let Some(progress) = job.model.as_ref().map(|model| &model.progress).or(saved) {
         summarise(progress, &mut summary);
     }
-    Some(summary)
+    summary
 }
 
 pub fn summarise(progress: &Progress, summary: &mut pb::TrainingSummary) {

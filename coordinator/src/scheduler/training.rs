@@ -16,8 +16,9 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 use fieldmark_common::{
     Blob,
     batches::{Batches, deal},
-    job::{Checkpoint, Job, Progress, TrainSpec, TrainedModel},
+    job::{Checkpoint, Job, Progress, TrainedModel},
     ledger::Change,
+    spec::TrainSpec,
     task::{Action, Compute, Computed, FailureKind, Origin, Output, TaskId, TrainWork, Work},
 };
 use fieldmark_proto as pb;
@@ -26,6 +27,7 @@ use super::{
     Effect, Timestamp, WorkerId,
     cluster::Turn,
     history::{self, History},
+    plan,
     round::Round,
     stage::{Piece, Setback, Stage},
     status,
@@ -87,7 +89,12 @@ impl Training {
         let mut settings = spec.settings.clone();
         settings.precision = job.precision;
         Self {
-            origin: Origin { dataset: spec.dataset, settings, checkpoint: None },
+            origin: Origin {
+                pictures: spec.pictures,
+                settings,
+                checkpoint: None,
+                detections: plan::detections(&turn.cluster.ledger, job),
+            },
             batches: spec.batches(),
             members: BTreeMap::new(),
             leases: BTreeMap::new(),
@@ -316,9 +323,9 @@ impl Stage for Training {
                 self.leases.remove(&task);
                 self.collect(turn, lanes, computed)?;
             }
-            (Action::SaveCheckpoint, Output::Written(blob)) => {
+            (Action::SaveCheckpoint, Output::Written(mut blobs)) if blobs.len() == 1 => {
                 self.pending.as_mut().expect("a checkpoint's task has one pending").blob =
-                    Some(blob);
+                    blobs.pop();
             }
             (Action::SaveModel, Output::Model { card, weights_sha256 }) => {
                 let progress = self.progress.clone();

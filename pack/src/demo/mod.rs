@@ -20,8 +20,9 @@ const TEST: usize = 240;
 const CLUTTER: usize = 14;
 const QUALITY: u8 = 90;
 
-/// Writes `images/` and `annotations.csv` into `folder`, the same every time.
-pub fn draw_demo(folder: &Path) -> Result<(), Error> {
+/// Writes `images/` and `annotations.csv` into `folder`, the same every time. Only the first
+/// `boxed` training pictures have their box, and all test pictures.
+pub fn draw_demo(folder: &Path, boxed: usize) -> Result<(), Error> {
     let images = folder.join("images");
     fs::create_dir_all(&images).map_err(Error::file("create", &images))?;
     let draw = |number: usize| {
@@ -37,7 +38,7 @@ pub fn draw_demo(folder: &Path) -> Result<(), Error> {
         image,
         class: Some(model.name()),
         split: if number < TRAIN { Split::Train } else { Split::Test },
-        object: Some(*object),
+        object: Some(*object).filter(|_| !(boxed..TRAIN).contains(&number)),
     });
     export::write(rows, &folder.join("annotations.csv"))
 }

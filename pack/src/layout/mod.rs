@@ -1,6 +1,6 @@
 //! The ways a source can say what its pictures show, with one reader each.
 
-mod csv;
+pub mod csv;
 mod cub;
 mod folders;
 

@@ -7,7 +7,8 @@ use std::error::Error;
 use std::time::Instant;
 
 use fieldmark_cnn::{
-    Architecture, Classifier, Device, Lane, NetworkSpec, Optimizer, Precision, Replica, TrainSpec,
+    Architecture, Classifier, Device, Lane, NetworkSpec, Optimizer, Precision, Replica, Targets,
+    TrainSpec,
 };
 use rand::{Rng, SeedableRng};
 
@@ -53,7 +54,11 @@ fn time(spec: &TrainSpec, lanes: usize, images: usize) -> Result<(), fieldmark_c
     let mut pixels = vec![0; images * spec.network.side.pow(2) as usize * 3];
     rand_chacha::ChaCha8Rng::seed_from_u64(0).fill_bytes(&mut pixels);
     let labels: Vec<_> = (0..images as u32).map(|image| image % 196).collect();
-    let lane = Lane { pixels: &pixels, labels: &labels, dropout_seeds: &vec![0; images] };
+    let lane = Lane {
+        pixels: &pixels,
+        targets: Targets::Classes(&labels),
+        dropout_seeds: &vec![0; images],
+    };
 
     let mut replica = Replica::new(spec, device, None)?;
     let step = median_seconds(|| {

@@ -4,6 +4,7 @@
 //! sum. A [`Classifier`] runs the model that it leaves. All parallel work runs on the current rayon
 //! pool, and on the CPU no result depends on that pool's size.
 
+mod boxes;
 mod classifier;
 mod device;
 mod error;
@@ -19,10 +20,11 @@ mod replica;
 mod spec;
 mod weights;
 
+pub use boxes::{BOX_OUTPUTS, Edges, read_box};
 pub use classifier::Classifier;
 pub use device::Device;
 pub use error::Error;
 pub use formats::check_pretrained;
 pub use gradient::Gradient;
-pub use replica::{Lane, Replica};
+pub use replica::{Lane, Replica, Targets};
 pub use spec::{Architecture, NetworkSpec, Optimizer, Precision, TrainSpec};

@@ -8,16 +8,24 @@ use crate::layers::{self, Engine, Purpose};
 use crate::network::Network;
 use crate::optimizer::OptimizerState;
 use crate::weights::Weights;
-use crate::{Device, Error, Gradient, TrainSpec, formats, models};
+use crate::{BOX_OUTPUTS, Device, Edges, Error, Gradient, TrainSpec, formats, models};
 
 /// A fixed part of a batch, with its own batch-norm statistics.
 #[derive(Clone, Copy)]
 pub struct Lane<'a> {
     /// `[samples, side, side, 3]`, RGB.
     pub pixels: &'a [u8],
-    pub labels: &'a [u32],
+    pub targets: Targets<'a>,
     /// One a sample.
     pub dropout_seeds: &'a [u64],
+}
+
+/// What a lane should give, one a sample.
+#[derive(Clone, Copy)]
+pub enum Targets<'a> {
+    Classes(&'a [u32]),
+    /// For a network of [`BOX_OUTPUTS`] classes.
+    Boxes(&'a [Edges]),
 }
 
 /// Weights, running statistics and optimiser state. Replicas that apply the same gradients stay
@@ -98,13 +106,26 @@ impl Replica {
     /// state does not change.
     pub fn gradient(&mut self, lane: &Lane) -> Result<Gradient, Error> {
         let images = self.network.count_images(lane.pixels)?;
-        let (labels, seeds) = (lane.labels.len(), lane.dropout_seeds.len());
+        let (classes, seeds) = (self.network.classes, lane.dropout_seeds.len());
+        let labels = match lane.targets {
+            Targets::Classes(labels) => {
+                if let Some(&label) = labels.iter().find(|&&label| label as usize >= classes) {
+                    return Err(Error::Label { label, classes });
+                }
+                labels.len()
+            }
+            Targets::Boxes(boxes) => {
+                Error::require(
+                    classes == BOX_OUTPUTS,
+                    "a box regressor's outputs",
+                    "5",
+                    classes as f64,
+                )?;
+                boxes.len()
+            }
+        };
         if labels != images || seeds != images {
             return Err(Error::Lane { images, labels, seeds });
-        }
-        let classes = self.network.classes;
-        if let Some(&label) = lane.labels.iter().find(|&&label| label as usize >= classes) {
-            return Err(Error::Label { label, classes });
         }
         let mut gradient =
             Gradient::unfilled(&self.network, self.isa, &self.gradients, images as u32);

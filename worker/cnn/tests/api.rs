@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use fieldmark_cnn::{
     Architecture, Classifier, Device, Error, Gradient, Lane, NetworkSpec, Optimizer, Precision,
-    Replica, TrainSpec, check_pretrained,
+    Replica, Targets, TrainSpec, check_pretrained,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -57,7 +57,11 @@ impl Batch {
     }
 
     fn lane(&self) -> Lane<'_> {
-        Lane { pixels: &self.pixels, labels: &self.labels, dropout_seeds: &self.seeds }
+        Lane {
+            pixels: &self.pixels,
+            targets: Targets::Classes(&self.labels),
+            dropout_seeds: &self.seeds,
+        }
     }
 }
 
@@ -134,7 +138,7 @@ fn lanes_without_norms_add_up_to_the_whole_batch() {
     let [mut sum, rest] = [0..2, 2..5].map(|images| {
         let lane = Lane {
             pixels: &batch.pixels[images.start * 63 * 63 * 3..images.end * 63 * 63 * 3],
-            labels: &batch.labels[images.clone()],
+            targets: Targets::Classes(&batch.labels[images.clone()]),
             dropout_seeds: &batch.seeds[images],
         };
         replica.gradient(&lane).unwrap()
@@ -210,7 +214,7 @@ fn malformed_lanes_are_errors() {
     assert!(matches!(cut, Err(Error::Pixels { .. })));
     let unseeded = replica.gradient(&Lane { dropout_seeds: &[], ..lane });
     assert!(matches!(unseeded, Err(Error::Lane { .. })));
-    let mislabelled = replica.gradient(&Lane { labels: &[0, 4], ..lane });
+    let mislabelled = replica.gradient(&Lane { targets: Targets::Classes(&[0, 4]), ..lane });
     assert!(matches!(mislabelled, Err(Error::Label { label: 4, .. })));
     let empty = gradient(&mut replica, &small(), 0, 0);
     assert!(matches!(replica.apply(&empty, 1e-3), Err(Error::NoSamples)));

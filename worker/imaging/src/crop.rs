@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, MAX_CROP_SIDE, ObjectCentric, PixelBox, Sampling, Size, colour,
+    Error, MAX_CROP_SIDE, ObjectCentric, Picture, PixelBox, Sampling, Size, colour, frame,
     jpeg::{Decoded, Jpeg},
     ocs::picture_corners,
     resample::{Window, resample},
@@ -34,6 +34,13 @@ impl CropSpec {
         Size::new(self.side, self.side)
     }
 
+    fn check_buffer(self, out: &[u8]) -> Result<(), Error> {
+        self.check()?;
+        (out.len() == self.bytes())
+            .then_some(())
+            .ok_or(Error::BufferSize { size: self.size(), bytes: out.len() })
+    }
+
     fn check(self) -> Result<(), Error> {
         (1..=MAX_CROP_SIDE).contains(&self.side).then_some(()).ok_or(Error::CropSide(self.side))
     }
@@ -41,7 +48,7 @@ impl CropSpec {
 
 /// Buffers that are reused from picture to picture. Keep one for each thread.
 ///
-/// In both methods `jpeg` is a packed picture and `object` is in its pixels. A box is clipped to
+/// In its methods `jpeg` is a packed picture and `object` is in its pixels. A box is clipped to
 /// the picture, and one wholly outside counts as none.
 #[derive(Default)]
 pub struct Cropper {
@@ -60,10 +67,7 @@ impl Cropper {
         seed: u64,
         out: &mut [u8],
     ) -> Result<(), Error> {
-        spec.check()?;
-        if out.len() != spec.bytes() {
-            return Err(Error::BufferSize { size: spec.size(), bytes: out.len() });
-        }
+        spec.check_buffer(out)?;
         let jpeg = Jpeg::open(jpeg)?;
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let window = match spec.sampling {
@@ -84,6 +88,45 @@ impl Cropper {
             colour::add_noise(out, &mut rng);
         }
         Ok(())
+    }
+
+    /// Like [`Self::training_crop`], for a network that regresses the box: the crop has most of the
+    /// picture, whatever the sampler. Returns the object's edges as fractions of the crop.
+    pub fn framed_crop(
+        &mut self,
+        spec: CropSpec,
+        jpeg: &[u8],
+        object: Option<PixelBox>,
+        seed: u64,
+        out: &mut [u8],
+    ) -> Result<[f32; 4], Error> {
+        spec.check_buffer(out)?;
+        let jpeg = Jpeg::open(jpeg)?;
+        let (mut rng, object) = (ChaCha8Rng::seed_from_u64(seed), or_whole(object, jpeg.size()));
+        let window = frame::training_window(jpeg.size(), object, &mut rng);
+        let decoded = self.decode(jpeg, &[window], spec.side)?;
+        self.cut(&decoded, window, spec, out);
+        let edges = frame::edges(object, window);
+        if rng.random() {
+            mirror(out, spec.side);
+            return Ok(frame::mirrored(edges));
+        }
+        Ok(edges)
+    }
+
+    /// What such a network is given in use: the whole picture and its mirror, `[2, side, side, 3]`.
+    pub fn whole_views(&mut self, spec: CropSpec, picture: &Picture) -> Vec<u8> {
+        let (mut out, source) = (vec![0; spec.bytes()], (picture.pixels(), picture.size()));
+        resample(
+            &mut self.resizer,
+            FilterType::Bilinear,
+            source,
+            Window::whole(picture.size()),
+            (&mut out, spec.size()),
+        );
+        out.extend_from_within(..);
+        mirror(&mut out[spec.bytes()..], spec.side);
+        out
     }
 
     /// Appends the test views to `out`, each followed by its mirror, and returns their number:

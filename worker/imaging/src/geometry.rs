@@ -33,6 +33,11 @@ impl Size {
         Self::new(scale(self.width), scale(self.height))
     }
 
+    /// Shrunk, if need be, until its longer side is `longest`.
+    pub fn within(self, longest: u32) -> Self {
+        self.scaled((f64::from(longest) / f64::from(self.longer())).min(1.0))
+    }
+
     pub(crate) fn rgb_bytes(self) -> usize {
         self.area() as usize * 3
     }
@@ -72,6 +77,19 @@ impl PixelBox {
     /// The whole of a picture, unless it has no pixels.
     pub fn whole(size: Size) -> Result<Self, InvalidBox> {
         Self::new(0, 0, size.width, size.height)
+    }
+
+    /// The nearest box within a picture of `size`, which has pixels, to edges that are fractions of it.
+    pub fn from_fractions([left, top, right, bottom]: [f32; 4], size: Size) -> Self {
+        let axis = |a: f32, b: f32, extent: u32| {
+            // The cast takes negative values to 0.
+            let pixel = |edge: f32| (f64::from(edge) * f64::from(extent)).round() as u32;
+            let start = pixel(a.min(b)).min(extent - 1);
+            (start, pixel(a.max(b)).clamp(start + 1, extent))
+        };
+        let ((left, right), (top, bottom)) =
+            (axis(left, right, size.width), axis(top, bottom, size.height));
+        Self { left, top, right, bottom }
     }
 
     pub fn left(self) -> u32 {
@@ -173,6 +191,14 @@ mod tests {
         let (large, small) = (Size::new(100, 100), Size::new(10, 20));
         assert_eq!(boxed([19, 10, 21, 15]).scaled(large, small), boxed([1, 2, 3, 3]));
         assert_eq!(boxed([99, 99, 100, 100]).scaled(large, small), boxed([9, 19, 10, 20]));
+    }
+
+    #[test]
+    fn any_fractions_give_a_box_inside_the_picture() {
+        let of = |edges| PixelBox::from_fractions(edges, Size::new(10, 20));
+        assert_eq!(of([0.14, 0.5, 0.86, 1.0]), boxed([1, 10, 9, 20]));
+        assert_eq!(of([0.9, -3.0, 0.1, -2.0]), boxed([1, 0, 9, 1]));
+        assert_eq!(of([7.0, 0.5, 8.0, 0.5]), boxed([9, 10, 10, 11]));
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 mod colour;
 mod crop;
+mod frame;
 mod geometry;
 mod jpeg;
 mod ocs;
@@ -16,6 +17,7 @@ mod testing;
 mod zoom;
 
 pub use crop::{CropSpec, Cropper};
+pub use frame::mirrored;
 pub use geometry::{InvalidBox, PixelBox, Size};
 pub use ocs::ObjectCentric;
 pub use picture::{Header, Picture, starts_like_a_picture};
@@ -42,6 +44,8 @@ pub enum Error {
     Jpeg(#[from] zune_jpeg::errors::DecodeErrors),
     #[error("the picture is truncated or damaged ({0})")]
     Damaged(#[from] image::ImageError),
+    #[error("the picture is damaged in a way that stopped its decoder")]
+    DecoderPanicked,
     #[error("cannot write the picture as a JPEG: {0}")]
     Encode(#[from] jpeg_encoder::EncodingError),
     #[error("{0} pixels is too large for a JPEG")]

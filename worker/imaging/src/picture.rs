@@ -3,7 +3,10 @@
 //! The format is told by content. A file that ends early or breaks its format's rules is an error,
 //! never a partly grey picture. Transparency is laid over white, and colour profiles are ignored.
 
-use std::io::Cursor;
+use std::{
+    io::Cursor,
+    sync::{Mutex, PoisonError},
+};
 
 use fast_image_resize::{FilterType, Resizer};
 use image::{
@@ -17,6 +20,10 @@ use crate::{
     resample::{Window, resample},
 };
 
+/// Pictures of more pixels that may have to be held whole are decoded one at a time.
+const LARGE_PICTURE: u64 = 25_000_000;
+static LARGE_PICTURE_TURN: Mutex<()> = Mutex::new(());
+
 /// What a picture's file says of it, before any pixel is decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -28,7 +35,7 @@ pub struct Header {
 
 impl Header {
     pub fn read(bytes: &[u8]) -> Result<Self, Error> {
-        let (source, size, orientation) = Source::open(bytes)?;
+        let (source, size, orientation) = contained(|| Source::open(bytes))?;
         let plain_jpeg = orientation == Orientation::NoTransforms
             && matches!(source, Source::Jpeg(jpeg) if jpeg.is_baseline());
         Ok(Self { size: turned(size, orientation), plain_jpeg })
@@ -56,7 +63,14 @@ impl Picture {
 
     /// [`Picture::decode`], resized to `size`. A large JPEG is never held at its full size.
     pub fn decode_resized(bytes: &[u8], size: Size) -> Result<Self, Error> {
+        contained(|| Self::decode_at(bytes, size))
+    }
+
+    fn decode_at(bytes: &[u8], size: Size) -> Result<Self, Error> {
         let (source, coded, orientation) = Source::open(bytes)?;
+        let is_held_whole = !matches!(&source, Source::Jpeg(jpeg) if jpeg.is_baseline());
+        let _turn = (is_held_whole && coded.area() > LARGE_PICTURE)
+            .then(|| LARGE_PICTURE_TURN.lock().unwrap_or_else(PoisonError::into_inner));
         let size = turned(check_size(size)?, orientation);
         let (picture, scale) = match source {
             Source::Jpeg(jpeg) => {
@@ -106,6 +120,13 @@ impl Picture {
         encoder.encode(self.pixels(), width, height, ColorType::Rgb)?;
         Ok(jpeg)
     }
+}
+
+/// A decoder's panic is the fault of one file.
+fn contained<T>(
+    read: impl FnOnce() -> Result<T, Error> + std::panic::UnwindSafe,
+) -> Result<T, Error> {
+    std::panic::catch_unwind(read).unwrap_or(Err(Error::DecoderPanicked))
 }
 
 enum Source<'a> {

@@ -1,15 +1,13 @@
+mod pipeline;
 mod world;
 
 use std::time::Duration;
 
-use fieldmark_common::{
-    job::JobSpec,
-    task::{Failure, FailureKind, Report},
-};
+use fieldmark_common::task::{Failure, FailureKind, Report};
 use fieldmark_proto::JobState;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 
-use self::world::{World, job, spec};
+use self::world::{World, job, spec, submit};
 use super::{Event, OptionChanges, WorkerId};
 
 const FIRST: WorkerId = WorkerId(1);
@@ -215,8 +213,7 @@ fn a_cancelled_job_frees_its_workers_and_the_same_submission_resumes_it() {
     world.run_until(at_step(10));
     world.tell(Event::Cancel(job()));
     assert_eq!((world.status().state(), world.status().workers), (JobState::Cancelled, 0));
-    let (spec, options) = (Box::new(JobSpec::Train(spec())), OptionChanges::default());
-    world.tell(Event::Submit { job: job(), spec, options });
+    world.tell(submit(spec(), OptionChanges::default()));
     assert!(world.status().step > 0);
     world.finish();
 }
@@ -225,11 +222,7 @@ fn a_cancelled_job_frees_its_workers_and_the_same_submission_resumes_it() {
 fn the_same_name_with_other_settings_is_refused_with_the_differences() {
     let mut other = spec();
     (other.settings.epochs, other.settings.seed) = (4, 9);
-    let submit = Event::Submit {
-        job: job(),
-        spec: Box::new(JobSpec::Train(other)),
-        options: OptionChanges::default(),
-    };
+    let submit = submit(other, OptionChanges::default());
     let refusal = World::new(0, 1).scheduler.step(Duration::ZERO, submit).unwrap_err().to_string();
     assert!(refusal.contains("--epochs was 3, now 4; --seed was 0, now 9"), "{refusal}");
 }

@@ -12,19 +12,23 @@ use std::{
 
 use fieldmark_common::{
     Blob, Digest, Name,
-    job::{JobSpec, Scores, TrainSpec},
+    dataset::{Pictures, Selection, Split},
+    job::{Labelled, Scores},
     layout,
     ledger::{Ledger, Record, Term},
     settings::Precision,
+    spec::{JobSpec, TrainSpec},
     store::Key,
     task::{
-        Action, Computed, Failure, FailureKind, Order, Output, Report, Task, TrainWork, Upload,
-        Work,
+        Action, Computed, Failure, FailureKind, MapWork, Operation, Order, Output, Report, Task,
+        TrainWork, Upload, Work,
     },
 };
 use fieldmark_proto as pb;
 
 use crate::scheduler::{Effect, Event, OptionChanges, Scheduler, WorkerId};
+
+pub const ROUNDS: u32 = 3;
 
 fn mix(values: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -36,13 +40,22 @@ pub fn job() -> Name {
     "job".parse().unwrap()
 }
 
+pub fn pictures(selection: Selection, count: u64) -> Pictures {
+    Pictures { dataset: Digest::of(b""), selection, count }
+}
+
+pub fn submit(spec: TrainSpec, options: OptionChanges) -> Event {
+    Event::Submit { jobs: vec![(job(), JobSpec::Train(spec))], options }
+}
+
 /// 21 steps of 4 lanes, each seventh a short one, then a test of 3 parts.
 pub fn spec() -> TrainSpec {
     let settings = pb::TrainSettings { epochs: Some(3), ..Default::default() };
     TrainSpec {
-        dataset: Digest::of(b""),
-        train_images: 201,
-        test_images: 300,
+        pictures: pictures(Selection::Labelled(Split::Train), 201),
+        test: Some(pictures(Selection::Labelled(Split::Test), 300)),
+        boxes: None,
+        is_run: false,
         settings: settings.try_into().unwrap(),
     }
 }
@@ -96,6 +109,10 @@ pub struct World {
 
 impl World {
     pub fn new(workers: usize, min_workers: u32) -> Self {
+        Self::with(vec![(job(), JobSpec::Train(spec()))], workers, min_workers)
+    }
+
+    pub fn with(jobs: Vec<(Name, JobSpec)>, workers: usize, min_workers: u32) -> Self {
         let mut ledger = Ledger::default();
         let scheduler = Self::take_over(&mut ledger, false);
         let mut world = Self {
@@ -109,7 +126,7 @@ impl World {
         };
         (0..workers).for_each(|_| world.add_worker());
         let options = OptionChanges { min_workers: Some(min_workers), checkpoint_seconds: Some(2) };
-        world.tell(Event::Submit { job: job(), spec: Box::new(JobSpec::Train(spec())), options });
+        world.tell(Event::Submit { jobs, options });
         world
     }
 
@@ -143,6 +160,7 @@ impl World {
                     self.workers.get_mut(&worker).unwrap().orders.push_back(order)
                 }
                 Effect::Dismiss(worker) => drop(self.workers.remove(&worker)),
+                Effect::Answer(..) => {}
                 Effect::Delete(key) => drop(self.objects.remove(key.as_ref())),
                 Effect::DeleteUnder(key) => {
                     self.objects.retain(|other, _| !other.starts_with(key.as_ref()))
@@ -196,7 +214,7 @@ impl World {
         let training = status.training.as_ref().unwrap();
         assert_eq!(training.weights_sha256(), expected_weights());
         assert_eq!((training.images, status.scores.unwrap().images), (603, 300));
-        assert!(self.objects.keys().all(|key| key.ends_with("model.json")), "{:?}", self.objects);
+        assert!(self.objects.keys().all(|key| key.ends_with(".json")), "{:?}", self.objects);
         status
     }
 
@@ -211,21 +229,48 @@ impl World {
         };
         let outcome = match task.work.clone() {
             Work::Train(work) => self.train(worker, &task, work),
-            Work::Predict { images, .. } => Ok(Output::Written(self.write(
-                layout::predictions(&task.job, task.id),
-                images.count() as u64,
-                0,
-            ))),
-            Work::Score { predictions, .. } => {
-                let images = predictions
-                    .iter()
-                    .map(|blob| self.read(blob, FailureKind::Input).map(|_| blob.checksum));
-                images.sum::<Result<_, _>>().map(|images| {
-                    Output::Scores(Scores::from(pb::Scores { images, ..Default::default() }))
-                })
-            }
+            Work::Map(work) => self.map(&task, work),
         };
         Some(Report { id: task.id, job: task.job, outcome })
+    }
+
+    /// Every output is a number made from all that its task was given.
+    fn map(&mut self, task: &Task, work: MapWork) -> Result<Output, Failure> {
+        let mut values = Vec::new();
+        for blob in work.model.iter().chain(&work.inputs) {
+            self.read(blob, FailureKind::Checkpoint)?;
+            values.push(blob.checksum);
+        }
+        let (value, images) =
+            (mix((&values, &work.part, work.round)), work.inputs.iter().map(|blob| blob.checksum));
+        let images = images.fold(0, u64::wrapping_add);
+        let mut part = |file, value| self.write(layout::part(&task.job, task.id, file), value, 0);
+        Ok(match work.operation {
+            Operation::Predict | Operation::Detect | Operation::Answer => {
+                Output::Written(vec![part("rows", work.part.count() as u64)])
+            }
+            Operation::Gather => {
+                Output::Written(vec![part("samples", value), part("carry", !value)])
+            }
+            Operation::Fit if work.round + 1 < ROUNDS => {
+                Output::Written(vec![part("state", value)])
+            }
+            Operation::Fit => {
+                let card = self.write(layout::product(&task.job, task.id, "model.json"), value, 0);
+                Output::Model { card, weights_sha256: digest(value) }
+            }
+            Operation::Score => {
+                Output::Scores(Scores::from(pb::Scores { images, ..Default::default() }))
+            }
+            Operation::Grade => {
+                Output::DetectorScores(pb::DetectorScores { images, ..Default::default() }.into())
+            }
+            Operation::Collect => {
+                let index =
+                    self.write(layout::product(&task.job, task.id, "labels.json"), value, 0);
+                Output::Labelled(Labelled { index, images, failed: 0 })
+            }
+        })
     }
 
     fn write(&mut self, key: Key, value: u64, round: u64) -> Blob {
@@ -263,13 +308,14 @@ impl World {
         let Replica { round, weights } = replica;
         let output = match work.action {
             Action::CatchUp => Output::CaughtUp,
-            Action::SaveCheckpoint => Output::Written(self.write(
+            Action::SaveCheckpoint => Output::Written(vec![self.write(
                 layout::checkpoint(&task.job, task.id, round),
                 weights,
                 round,
-            )),
+            )]),
             Action::SaveModel => {
-                let card = self.write(layout::model_card(&task.job, task.id), weights, round);
+                let card =
+                    self.write(layout::product(&task.job, task.id, "model.json"), weights, round);
                 Output::Model { card, weights_sha256: digest(weights) }
             }
             Action::Compute(compute) => {

@@ -19,7 +19,7 @@ use crate::device::open_gpu;
 use crate::kernels::Isa;
 use crate::loss::{Loss, cross_entropy};
 use crate::network::{Conv, Layer, Network};
-use crate::{Device, Error, Gradient, Lane, Precision};
+use crate::{Device, Error, Gradient, Lane, Precision, Targets, boxes::box_loss};
 
 /// ImageNet's, of RGB values from 0 to 1.
 const PIXEL_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
@@ -119,7 +119,11 @@ fn objective(
     label_smoothing: f32,
 ) -> Result<(Loss, Tensor<1>), Error> {
     let logits = forward(layers, network, lane.pixels, Some(lane.dropout_seeds));
-    let loss = cross_entropy(&download(logits.clone())?, lane.labels, label_smoothing);
+    let outputs = download(logits.clone())?;
+    let loss = match lane.targets {
+        Targets::Classes(labels) => cross_entropy(&outputs, labels, label_smoothing),
+        Targets::Boxes(boxes) => box_loss(&outputs, boxes),
+    };
     let slopes = TensorData::new(loss.gradient.clone(), logits.dims());
     let slopes = Tensor::from_data(slopes, (&logits.device(), DType::F32));
     Ok((loss, (logits * slopes).sum()))

@@ -33,7 +33,9 @@ fn run(network: &Network, images: usize, engine: impl Fn(Purpose) -> Box<dyn Eng
     rng.fill_bytes(&mut pixels);
     let lane = Lane {
         pixels: &pixels,
-        labels: &Vec::from_iter((0..images).map(|image| (image % network.classes) as u32)),
+        targets: Targets::Classes(&Vec::from_iter(
+            (0..images).map(|image| (image % network.classes) as u32),
+        )),
         dropout_seeds: &Vec::from_iter(0..images as u64),
     };
 

@@ -128,3 +128,25 @@ fn wrong_arguments_are_errors() {
     assert!(matches!(attempt(2, &jpeg, &mut [0; 11]), Err(Error::BufferSize { .. })));
     assert!(matches!(attempt(2, &jpeg[..700], &mut [0; 12]), Err(Error::Jpeg(_))));
 }
+
+#[test]
+fn a_framed_crops_edges_are_where_its_object_is() {
+    let (size, object) = (Size::new(200, 120), PixelBox::new(20, 50, 90, 110).unwrap());
+    let inside = |at: u32| (20..90).contains(&(at % 200)) && (50..110).contains(&(at / 200));
+    let pixels = (0..200 * 120).flat_map(|at| [if inside(at) { 255 } else { 0 }; 3]);
+    let jpeg = Picture::from_rgb(size, pixels.collect()).unwrap().to_jpeg(95).unwrap();
+    let spec = CropSpec { sampling: Sampling::Zoom, side: 100, colour_noise: false };
+    let (mut cropper, mut out, mut mirrors) = (Cropper::default(), vec![0; spec.bytes()], 0);
+    for seed in 0..40 {
+        let edges = cropper.framed_crop(spec, &jpeg, Some(object), seed, &mut out).unwrap();
+        let lit = Vec::from_iter((0..100 * 100).filter(|at| out[3 * at] > 128));
+        let (first, last) = (lit[0], lit[lit.len() - 1]);
+        let seen = [first % 100, first / 100, last % 100 + 1, last / 100 + 1];
+        assert!(
+            seen.iter().zip(edges).all(|(&seen, edge)| (seen as f32 - 100.0 * edge).abs() < 2.0),
+            "{seen:?} {edges:?}"
+        );
+        mirrors += usize::from(edges[0] > 1.0 - edges[2]);
+    }
+    assert!((10..30).contains(&mirrors));
+}

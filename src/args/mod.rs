@@ -1,19 +1,19 @@
 //! The command line's grammar and help.
 
+mod training;
+
 use std::{error::Error, net::SocketAddr, num::NonZeroUsize, path::PathBuf, str::FromStr};
 
 use clap::{
     Args, Parser, Subcommand,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use fieldmark_common::{
-    Name,
-    dataset::Split,
-    settings::{Architecture, Boxes, Optimizer, Precision, Schedule},
-};
-use fieldmark_imaging::Sampling;
+use fieldmark_common::{Name, access::Scope, dataset::Split, settings::Precision};
+use fieldmark_pack::Format;
 use fieldmark_worker::Device;
 use strum::VariantNames;
+
+pub use self::training::*;
 
 /// Trains models that tell near-identical things apart, on a cluster that may lose any machine.
 #[derive(Parser)]
@@ -33,8 +33,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Draw a small set of look-alike objects, and train on it with two workers
+    /// Draw a small set of look-alike objects, and take it through `run` with two workers
     Demo(RunArgs),
+    /// Pack photos, train a detector on those with boxes, box the rest, train a classifier and test it
+    #[command(after_help = "Example: fieldmark run photos/ --name cars")]
+    Run(Box<PipelineArgs>),
     /// Read a folder of photos into the store
     #[command(after_help = "Example: fieldmark pack photos/ --name cars")]
     Pack(PackArgs),
@@ -44,7 +47,21 @@ pub enum Command {
     /// Train a classifier and test it. The same command again resumes it or prints its result
     #[command(after_help = "Example: fieldmark train cars --name first --epochs 10")]
     Train(Box<TrainArgs>),
-    /// Test a trained classifier
+    /// Train a detector of the salient object on the pictures that have boxes, and score it
+    #[command(after_help = "Example: fieldmark train-detector cars --name finder")]
+    TrainDetector(Box<TrainDetectorArgs>),
+    /// Find the salient object in every picture of a dataset
+    #[command(
+        after_help = "Example: fieldmark label cars --detector finder --name boxes --out boxes.csv"
+    )]
+    Label(LabelArgs),
+    /// Write a label job's boxes, least confident first
+    #[command(after_help = "Example: fieldmark export-labels cars.boxes --out boxes.csv")]
+    ExportLabels(ExportLabelsArgs),
+    /// Take corrected boxes back, without packing the pictures again
+    #[command(after_help = "Example: fieldmark correct cars.boxes boxes.csv")]
+    Correct(CorrectArgs),
+    /// Test a trained classifier or detector
     #[command(after_help = "Example: fieldmark evaluate first --dataset more-cars")]
     Evaluate(EvaluateArgs),
     /// List the store's jobs
@@ -75,6 +92,9 @@ pub enum Command {
     /// Work for the store's coordinator, until stopped
     #[command(after_help = "Example: fieldmark worker --store s3://bucket/cluster")]
     Worker(WorkerArgs),
+    /// Make, list or revoke what a gRPC client needs to reach the store's coordinator
+    #[command(after_help = "Example: fieldmark credentials --out team/ --scope label")]
+    Credentials(CredentialsArgs),
 }
 
 #[derive(Args)]
@@ -98,65 +118,62 @@ pub struct InspectArgs {
 }
 
 #[derive(Args)]
-#[command(allow_negative_numbers = true)]
-pub struct TrainArgs {
+pub struct LabelArgs {
     pub dataset: Name,
-    /// What to call the job and its model
+    /// The name of the job that trained it
+    #[arg(long)]
+    pub detector: Name,
+    /// What to call the job and its boxes
     #[arg(long)]
     pub name: Name,
-    /// The network
-    #[arg(long, value_parser = choice::<Architecture>(), default_value_t = Architecture::DEFAULT)]
-    pub model: Architecture,
-    /// Weights to start from: a Hugging Face model, a safetensors file under timm's names, or
-    /// none [default: timm/MODEL.a1_in1k; none for alexnet]
-    #[arg(long, value_name = "HUB_ID|PATH|none")]
-    pub weights: Option<String>,
-    /// How crops are drawn: anywhere, towards the box, or placed and sized by it [default: zoom]
-    #[arg(long, value_name = "uniform|ocs|zoom")]
-    pub sampling: Option<Sampling>,
-    /// Where boxes come from, in training and in testing [default: annotations]
-    #[arg(long, value_parser = choice::<Boxes>())]
-    pub boxes: Option<Boxes>,
-    /// The side of a crop in pixels [default: 224]
-    #[arg(long)]
-    pub size: Option<u32>,
-    /// Passes over the training split [default: 20; 90 for alexnet]
-    #[arg(long)]
-    pub epochs: Option<u32>,
-    /// Images in one step, over all workers [default: 32; 128 for alexnet]
-    #[arg(long)]
-    pub batch: Option<u32>,
-    /// The fixed parts of a batch, and so the most workers that can share a step [default: 4 for
-    /// batches of 32 to 159; lanes of 8 images below that, and of 32 above]
-    #[arg(long)]
-    pub lanes: Option<u32>,
-    /// Steps between exchanges of gradients; only 1 is accepted
-    #[arg(long, value_name = "H")]
-    pub sync_every: Option<u32>,
-    /// [default: adamw; sgd for alexnet]
-    #[arg(long, value_parser = choice::<Optimizer>())]
-    pub optimizer: Option<Optimizer>,
-    /// The highest learning rate [default: 0.001 with adamw and 0.1 with sgd; a tenth of those
-    /// for alexnet]
-    #[arg(long)]
-    pub lr: Option<f64>,
-    /// A warm-up and a cosine, or a tenth after each third [default: one-cycle; steps for alexnet]
-    #[arg(long, value_parser = choice::<Schedule>())]
-    pub schedule: Option<Schedule>,
-    /// [default: 0.05 with adamw, 0.0005 with sgd]
-    #[arg(long)]
-    pub weight_decay: Option<f64>,
-    /// [default: 0.1; 0 for alexnet]
-    #[arg(long)]
-    pub label_smoothing: Option<f64>,
-    /// Decides the initial weights, the order, the crops and the dropout
-    #[arg(long, default_value_t = 0)]
-    pub seed: u64,
-    /// auto is mixed precision where the job's first workers have it
-    #[arg(long, value_parser = precision(), default_value = "auto")]
-    pub precision: Auto<Precision>,
+    /// Write the boxes, least confident first: a file for csv and coco, a folder for voc and yolo
+    #[arg(long, value_name = "PATH", conflicts_with = "detach")]
+    pub out: Option<PathBuf>,
+    /// [default: coco for a .json file, and else csv]
+    #[arg(long, value_parser = choice::<Format>(), requires = "out")]
+    pub format: Option<Format>,
     #[command(flatten)]
     pub run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct ExportLabelsArgs {
+    /// A finished label job
+    pub job: Name,
+    /// A file for csv and coco, a folder for voc and yolo
+    #[arg(long, value_name = "PATH")]
+    pub out: PathBuf,
+    /// [default: coco for a .json file, and else csv]
+    #[arg(long, value_parser = choice::<Format>())]
+    pub format: Option<Format>,
+}
+
+#[derive(Args)]
+pub struct CorrectArgs {
+    /// The label job whose boxes were corrected
+    pub job: Name,
+    /// Its CSV export, whole or in part, with your changes
+    pub file: PathBuf,
+    /// What to call the corrected dataset [default: DATASET.corrected]
+    #[arg(long)]
+    pub name: Option<Name>,
+}
+
+#[derive(Args)]
+#[group(id = "action", required = true, args = ["out", "list", "revoke"], multiple = false)]
+pub struct CredentialsArgs {
+    /// Make a token, and write it into this folder with the coordinator's address and authority
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// What it allows: everything, or only labelling pictures
+    #[arg(long, default_value = "full", value_parser = PossibleValuesParser::new(["full", "label"]).try_map(|word| word.parse::<Scope>()))]
+    pub scope: Scope,
+    /// List the tokens made so far
+    #[arg(long)]
+    pub list: bool,
+    /// Withdraw the token with this id
+    #[arg(long, value_name = "ID")]
+    pub revoke: Option<String>,
 }
 
 #[derive(Args)]
@@ -209,6 +226,18 @@ pub struct CoordinatorArgs {
     /// The HOST or HOST:PORT at which others reach it [default: this machine's first IPv4 address]
     #[arg(long, value_name = "ADDR")]
     pub advertise: Option<String>,
+    /// The private key of the cluster's certificate authority, made if it is missing. Give standbys the same file [default: fieldmark/authority.pem under $XDG_STATE_HOME or ~/.local/state]
+    #[arg(long, value_name = "FILE", env = "FIELDMARK_AUTHORITY_KEY")]
+    pub authority_key: Option<PathBuf>,
+    /// Your own certificate chain, as PEM. It must name the advertised host
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// The certificate of its authority, which workers and clients then trust
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_ca: Option<PathBuf>,
 }
 
 #[derive(Args, Clone, Copy, Default)]

@@ -1,0 +1,80 @@
+//! The parts of a dataset that jobs work on.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dataset, Manifest, Sample, Split};
+use crate::Digest;
+
+/// As in the car paper, which tests its detector on 2,745 of 13,745 boxed pictures.
+const HOLD_OUT_ONE_IN: u64 = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Selection {
+    All,
+    Labelled(Split),
+    Boxed(Split),
+    /// The boxed training pictures that score a detector which has no others.
+    HeldOut,
+    /// The rest of the boxed training pictures.
+    NotHeldOut,
+}
+
+/// Some of a dataset's pictures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pictures {
+    pub dataset: Digest,
+    pub selection: Selection,
+    pub count: u64,
+}
+
+impl Pictures {
+    pub fn new(dataset: Digest, manifest: &Manifest, selection: Selection) -> Self {
+        let boxed = manifest.boxed(Split::Train);
+        let count = match selection {
+            Selection::All => Split::ALL.map(|split| manifest.images(split)).iter().sum(),
+            Selection::Labelled(split) => manifest.labelled(split),
+            Selection::Boxed(split) => manifest.boxed(split),
+            Selection::HeldOut => held_out(boxed),
+            Selection::NotHeldOut => boxed - held_out(boxed),
+        };
+        Self { dataset, selection, count }
+    }
+
+    /// Whether these are for a detector, whose truth is their boxes and not their labels.
+    pub fn are_boxed(&self) -> bool {
+        !matches!(self.selection, Selection::All | Selection::Labelled(_))
+    }
+
+    pub fn unless_empty(self) -> Option<Self> {
+        (self.count > 0).then_some(self)
+    }
+}
+
+fn held_out(boxed: u64) -> u64 {
+    boxed.div_ceil(HOLD_OUT_ONE_IN).min(boxed.saturating_sub(1))
+}
+
+impl Dataset {
+    /// The ids of the selected samples, ascending.
+    pub fn select(&self, selection: Selection) -> Vec<u32> {
+        let such_that = |wanted: &dyn Fn(&Sample) -> bool| {
+            let samples = self.samples.iter().zip(0..).filter(|(sample, _)| wanted(sample));
+            samples.map(|(_, id)| id).collect()
+        };
+        match selection {
+            Selection::All => such_that(&|_| true),
+            Selection::Labelled(split) => such_that(&|s| s.split == split && s.label.is_some()),
+            Selection::Boxed(split) => such_that(&|s| s.split == split && s.object.is_some()),
+            Selection::HeldOut | Selection::NotHeldOut => {
+                // By content, so that copies of a picture stay together.
+                let mut held = self.select(Selection::Boxed(Split::Train));
+                held.sort_by_key(|&id| self.samples[id as usize].fingerprint);
+                let kept = held.split_off(held_out(held.len() as u64) as usize);
+                let mut ids = if selection == Selection::HeldOut { held } else { kept };
+                ids.sort();
+                ids
+            }
+        }
+    }
+}

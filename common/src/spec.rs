@@ -1,0 +1,112 @@
+//! Everything that decides a job's result. Datasets and weights are pinned by digest, and what
+//! other jobs made by those jobs' names, which never come to mean anything else.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Blob, Name, batches::Batches, dataset::Pictures, job::BoxCounts, settings::TrainSettings,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobSpec {
+    Train(TrainSpec),
+    Regionlets(RegionletSpec),
+    Evaluate { model: Name, test: Pictures },
+    Label { detector: Name, source: LabelSource },
+}
+
+/// A network: a classifier on labelled pictures, or a detector on boxed ones.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrainSpec {
+    pub pictures: Pictures,
+    pub test: Option<Pictures>,
+    pub settings: TrainSettings,
+    /// For a classifier.
+    pub boxes: Option<BoxCounts>,
+    /// Whether it is the last job of a `run`, and so owns those that it needs.
+    pub is_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegionletSpec {
+    pub pictures: Pictures,
+    pub test: Option<Pictures>,
+    pub rounds: u32,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LabelSource {
+    /// The name is where corrections go.
+    Dataset { name: Name, pictures: Pictures },
+    /// Each is a [`Batch`](crate::labels::Batch).
+    Uploads(Vec<Blob>),
+}
+
+impl TrainSpec {
+    pub fn batches(&self) -> Batches {
+        Batches::new(self.pictures.count, &self.settings)
+    }
+}
+
+impl JobSpec {
+    /// The command that submits it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            _ if self.is_run() => "run",
+            _ if self.makes_detector() => "train-detector",
+            Self::Train(_) | Self::Regionlets(_) => "train",
+            Self::Evaluate { .. } => "evaluate",
+            Self::Label { .. } => "label",
+        }
+    }
+
+    /// The pictures that it trains a model on, if it does.
+    pub fn trains_on(&self) -> Option<Pictures> {
+        match self {
+            Self::Train(TrainSpec { pictures, .. })
+            | Self::Regionlets(RegionletSpec { pictures, .. }) => Some(*pictures),
+            Self::Evaluate { .. } | Self::Label { .. } => None,
+        }
+    }
+
+    /// The pictures that it tests a model on, if it does.
+    pub fn tests_on(&self) -> Option<Pictures> {
+        match self {
+            Self::Train(TrainSpec { test, .. }) | Self::Regionlets(RegionletSpec { test, .. }) => {
+                *test
+            }
+            Self::Evaluate { test, .. } => Some(*test),
+            Self::Label { .. } => None,
+        }
+    }
+
+    pub fn is_run(&self) -> bool {
+        matches!(self, Self::Train(spec) if spec.is_run)
+    }
+
+    /// The settings of the network that it trains, if it does.
+    pub fn network(&self) -> Option<&TrainSettings> {
+        match self {
+            Self::Train(spec) => Some(&spec.settings),
+            _ => None,
+        }
+    }
+
+    pub fn makes_detector(&self) -> bool {
+        self.trains_on().is_some_and(|pictures| pictures.are_boxed())
+    }
+
+    /// The job whose result it builds on.
+    pub fn needs(&self) -> Option<&Name> {
+        match self {
+            Self::Train(spec) => spec.settings.label_job.as_ref(),
+            Self::Regionlets(_) => None,
+            Self::Evaluate { model: needed, .. } | Self::Label { detector: needed, .. } => {
+                Some(needed)
+            }
+        }
+    }
+}

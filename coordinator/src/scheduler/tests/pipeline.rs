@@ -1,0 +1,80 @@
+//! Jobs that need other jobs.
+
+use fieldmark_common::{
+    Name,
+    dataset::{Selection, Split},
+    spec::{JobSpec, LabelSource, RegionletSpec, TrainSpec},
+};
+use fieldmark_proto::{JobState, JobStatus};
+
+use super::world::{ROUNDS, World, job, pictures, spec};
+use crate::scheduler::{Event, OptionChanges};
+
+fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+/// A detector, its labels and a classifier.
+pub fn jobs() -> Vec<(Name, JobSpec)> {
+    let boxed = |split, count| pictures(Selection::Boxed(split), count);
+    let detector = RegionletSpec {
+        pictures: boxed(Split::Train, 300),
+        test: Some(boxed(Split::Test, 200)),
+        rounds: ROUNDS,
+        seed: 0,
+    };
+    let source =
+        LabelSource::Dataset { name: name("set"), pictures: pictures(Selection::All, 501) };
+    let mut classifier = TrainSpec { is_run: true, ..spec() };
+    classifier.settings.label_job = Some(name("boxes"));
+    vec![
+        (name("detector"), JobSpec::Regionlets(detector)),
+        (name("boxes"), JobSpec::Label { detector: name("detector"), source }),
+        (job(), JobSpec::Train(classifier)),
+    ]
+}
+
+fn status(world: &World, job: &str) -> JobStatus {
+    world.scheduler.status(&name(job)).unwrap()
+}
+
+/// Finishes the run, and returns the detector's weights.
+pub fn finish(world: &mut World) -> String {
+    assert_eq!(world.finish().detector_scores.unwrap().images, 200);
+    assert_eq!(status(world, "boxes").labels.unwrap().images, 501);
+    status(world, "detector").training.unwrap().weights_sha256.unwrap()
+}
+
+#[test]
+fn a_run_shows_the_stage_of_the_job_that_it_waits_for() {
+    let world = World::with(jobs(), 2, 1);
+    let run = world.status();
+    assert_eq!((run.state(), run.workers), (JobState::Running, 2));
+    assert_eq!(run.stage.unwrap().name, "detector: gather (round 1)");
+    assert_eq!(status(&world, "boxes").waiting_for(), "the job detector");
+}
+
+#[test]
+fn cancelling_and_resuming_a_run_reach_its_own_jobs() {
+    let mut world = World::with(jobs(), 2, 1);
+    world.run_until(|world| status(world, "detector").step > 5);
+    world.tell(Event::Cancel(job()));
+    assert_eq!(
+        ["detector", "boxes"].map(|job| status(&world, job).state()),
+        [JobState::Cancelled; 2]
+    );
+    world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
+    assert!(status(&world, "detector").step > 5);
+    assert_eq!(finish(&mut world), finish(&mut World::with(jobs(), 1, 1)));
+}
+
+#[test]
+fn a_damaged_part_fails_the_run_with_its_cause_and_resuming_makes_it_again() {
+    let mut world = World::with(jobs(), 1, 1);
+    world.run_until(|world| status(world, "detector").step > 5);
+    world.objects.retain(|key, _| !key.ends_with("carry"));
+    world.run_until(|_| false);
+    assert!(world.status().error().contains("damaged"), "{:?}", world.status());
+    world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
+    assert_eq!(finish(&mut world), finish(&mut World::with(jobs(), 3, 1)));
+}

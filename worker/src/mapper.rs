@@ -1,0 +1,153 @@
+//! Does the parts of mapping stages, and keeps what the next part will need again.
+
+use bytes::Bytes;
+use fieldmark_common::{
+    Blob,
+    dataset::{Dataset, Pictures, Sample},
+    document::Document,
+    layout,
+    task::{MapWork, Operation},
+};
+
+use crate::{
+    detector::Detector,
+    fault::Fault,
+    label,
+    machine::{Lease, Machine, Remainder, finished},
+    predict::Predictor,
+    regionlets, score,
+    shards::Shards,
+};
+
+/// A loaded value, and what it was loaded from.
+struct Kept<K, V>(Option<(K, V)>);
+
+impl<K, V> Default for Kept<K, V> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<K: Clone + PartialEq, V> Kept<K, V> {
+    fn get(
+        &mut self,
+        key: Option<&K>,
+        load: impl FnOnce(&K) -> Result<V, Fault>,
+    ) -> Result<&mut V, Fault> {
+        let key = key.ok_or(Fault::OutOfStep)?;
+        let value = match self.0.take().filter(|(loaded, _)| loaded == key) {
+            Some((_, value)) => value,
+            None => load(key)?,
+        };
+        Ok(&mut self.0.insert((key.clone(), value)).1)
+    }
+}
+
+/// A job's pictures.
+pub struct Selected {
+    shards: Shards,
+    ids: Vec<u32>,
+}
+
+/// One of them.
+pub struct Item<'a> {
+    pub id: u32,
+    pub sample: &'a Sample,
+    pub class: Option<&'a str>,
+    pub jpeg: Bytes,
+}
+
+impl Selected {
+    fn load(machine: &Machine, pictures: &Pictures) -> Result<Self, Fault> {
+        let dataset = machine.runtime.block_on(Dataset::load(&machine.store, &pictures.dataset))?;
+        Ok(Self { ids: dataset.select(pictures.selection), shards: Shards::new(dataset) })
+    }
+
+    pub fn dataset(&self) -> &Dataset {
+        &self.shards.dataset
+    }
+
+    pub fn samples(&self) -> impl ExactSizeIterator<Item = &Sample> {
+        self.ids.iter().map(|&id| &self.dataset().samples[id as usize])
+    }
+
+    fn part(
+        &mut self,
+        machine: &Machine,
+        lease: &Lease,
+        work: &MapWork,
+    ) -> Result<Vec<Item<'_>>, Fault> {
+        let ids = self
+            .ids
+            .get(work.part.start as usize..work.part.end as usize)
+            .ok_or(Fault::OutOfStep)?;
+        self.shards.want(machine, lease.task.number, ids.iter().copied());
+        let item = |(&id, (sample, jpeg))| Item {
+            id,
+            sample,
+            class: self.shards.dataset.class(sample),
+            jpeg,
+        };
+        Ok(ids.iter().zip(self.shards.read(machine, ids)?).map(item).collect())
+    }
+}
+
+#[derive(Default)]
+pub struct Mapper {
+    selected: Kept<Pictures, Selected>,
+    predictor: Kept<Blob, Predictor>,
+    detector: Kept<Blob, Detector>,
+}
+
+impl Mapper {
+    /// Keeps the detector, for clients who stream their pictures.
+    pub fn release(&mut self) {
+        (self.selected, self.predictor) = Default::default();
+    }
+
+    pub fn start(
+        &mut self,
+        machine: &Machine,
+        lease: &Lease,
+        work: &MapWork,
+    ) -> Result<Remainder, Fault> {
+        let (model, inputs) = (work.model.as_ref(), &work.inputs);
+        let kept = &mut self.selected;
+        let selected = move || {
+            { kept }.get(work.pictures.as_ref(), |pictures| Selected::load(machine, pictures))
+        };
+        Ok(match work.operation {
+            Operation::Predict => {
+                let predictor = self.predictor.get(model, |card| Predictor::load(machine, card))?;
+                let predictions = predictor.predict(&selected()?.part(machine, lease, work)?)?;
+                machine.write(vec![(lease.part("predictions.json"), predictions.encode())])
+            }
+            Operation::Detect | Operation::Answer => {
+                let detector = self.detector.get(model, |card| Detector::load(machine, card))?;
+                let labels = match inputs.first() {
+                    Some(batch) => label::of_batch(machine, detector, batch)?,
+                    None => label::of_items(detector, &selected()?.part(machine, lease, work)?)?,
+                };
+                let key = match work.operation {
+                    Operation::Answer => {
+                        layout::errand(lease.task.term, &format!("{}.json", lease.task))
+                    }
+                    _ => lease.part("labels.json"),
+                };
+                machine.write(vec![(key, labels.encode())])
+            }
+            Operation::Score => {
+                let card = machine.document(model.ok_or(Fault::OutOfStep)?)?;
+                finished(score::of_classifier(&card, selected()?, machine.part_documents(inputs)?)?)
+            }
+            Operation::Grade => {
+                finished(score::of_detector(work, selected()?, machine.part_documents(inputs)?)?)
+            }
+            Operation::Collect => label::collect(machine, lease, machine.part_documents(inputs)?),
+            Operation::Gather => {
+                regionlets::gather(machine, lease, work, &selected()?.part(machine, lease, work)?)?
+            }
+            Operation::Fit => regionlets::fit(machine, lease, work)?,
+        })
+    }
+}
