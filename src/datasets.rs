@@ -1,15 +1,15 @@
-//! `pack` and `inspect`.
+//! `pack`, `inspect` and `remove dataset`.
 
 use std::time::Instant;
 
 use anyhow::Result;
-use fieldmark_common::Store;
+use fieldmark_common::{Name, Store, dataset, log::Log};
 use fieldmark_pack::{Request, Summary};
 use serde_json::json;
 
 use crate::{
     args::{InspectArgs, PackArgs},
-    output::Answer,
+    output::{Answer, plural},
     progress::Progress,
 };
 
@@ -32,4 +32,13 @@ pub async fn pack_with_progress(store: &Store, request: Request) -> Result<Summa
 pub async fn inspect(store: &Store, args: InspectArgs) -> Result<Answer> {
     let summary = fieldmark_pack::inspect(store, &args.dataset, args.out.as_deref()).await?;
     Ok(Answer::new(json!(summary), summary.to_string()))
+}
+
+pub async fn remove(store: &Store, name: Name) -> Result<Answer> {
+    let objects = dataset::remove(store, &name, Log::open(store).await?.ledger()).await?;
+    let text = format!(
+        "Removed the dataset {name}, and {} that nothing else needs.",
+        plural(objects as u64, "object")
+    );
+    Ok(Answer::new(json!({ "removed": [name] }), text))
 }

@@ -1,4 +1,4 @@
-//! `jobs`, `status`, `wait`, `cancel` and `resume`. With no coordinator alive, the first two answer
+//! `jobs`, `status`, `wait`, `cancel`, `resume` and `remove job`. With no coordinator alive, the first two answer
 //! from the store's log.
 
 use anyhow::Result;
@@ -73,6 +73,15 @@ pub async fn cancel(store: &Store, name: Name, local: LocalArgs) -> Result<Answe
         job = required("job", response?.job)?;
     }
     Ok(Answer::of_job(&job))
+}
+
+pub async fn remove(store: &Store, name: Name, local: LocalArgs) -> Result<Answer> {
+    let mut link = Link::open(store, local).await?;
+    let request = pb::RemoveJobRequest { name: name.to_string() };
+    let response = link.call(async |jobs| jobs.remove_job(request.clone()).await).await;
+    link.close().await?;
+    let removed = response?.removed;
+    Ok(Answer::new(json!({ "removed": removed }), format!("Removed {}.", removed.join(", "))))
 }
 
 /// Asks the coordinator, if there is one that answers.

@@ -8,7 +8,7 @@ use fieldmark_common::{
     access::{Scope, Token},
     client::{self, JobClient},
     ledger::Ledger,
-    log::Log,
+    log::{self, Log},
     wire::Invalid,
 };
 use fieldmark_coordinator::{Coordinator, Options};
@@ -84,18 +84,22 @@ impl Link {
         let mut said = String::new();
         loop {
             self.let_go_if_replaced().await?;
-            let news = match self.try_client().await? {
-                Some(mut client) => match call(&mut client).await {
+            let news = match self.try_client().await {
+                Err(error) if is_unanswered(&error) => {
+                    format!("Waiting for the store {}, which does not answer.", self.store)
+                }
+                Err(error) => return Err(error),
+                Ok(Some(mut client)) => match call(&mut client).await {
                     Ok(response) => return Ok(response.into_inner()),
                     Err(status) => {
                         format!("Waiting for the coordinator: {}", lost(status)?.message())
                     }
                 },
-                None if self.may_embed() => {
+                Ok(None) if self.may_embed() => {
                     self.embed().await?;
                     continue;
                 }
-                None => format!(
+                Ok(None) => format!(
                     "Waiting for the coordinator of {0}. Start one with `fieldmark coordinator \
                      --store {0}`, or run a cluster inside this command with --local N.",
                     self.store
@@ -125,12 +129,16 @@ impl Link {
 
     /// Lets an embedded cluster checkpoint and stop, and takes a last look at the log.
     pub async fn close(&mut self) -> Result<()> {
+        let was_embedded = self.is_embedded();
         let stopped = self.stop_embedded().await;
         self.workers = LocalWorkers::default();
         if let Some(token) = self.token.take() {
             token.retire(&self.store).await;
         }
-        self.log.refresh().await?;
+        // Only what an embedded cluster did last is read from there.
+        if was_embedded {
+            self.log.refresh().await?;
+        }
         stopped
     }
 
@@ -188,6 +196,10 @@ impl Link {
         }
         Ok(())
     }
+}
+
+fn is_unanswered(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(log::Error::is_unanswered)
 }
 
 /// Passes on a status that means a lost connection, and turns a refusal into an error.

@@ -1,16 +1,20 @@
 //! Workers inside this process.
 
-use std::{convert::Infallible, num::NonZeroUsize};
+use std::num::NonZeroUsize;
 
 use fieldmark_common::{Store, access::Token};
 use fieldmark_worker::{Device, Options};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::args::WorkerArgs;
 
 /// Dropping it ends the workers.
 #[derive(Default)]
-pub struct LocalWorkers(JoinSet<Result<Infallible, fieldmark_worker::Error>>);
+pub struct LocalWorkers {
+    running: JoinSet<Result<(), fieldmark_worker::Error>>,
+    drain: CancellationToken,
+}
 
 impl LocalWorkers {
     /// Starts `count(devices)` workers, which take the devices in turn and share the cores.
@@ -24,22 +28,34 @@ impl LocalWorkers {
         let count = count(devices.len());
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = args.threads.map_or((cores / count).max(1), NonZeroUsize::get);
+        let drain = CancellationToken::new();
         let run = |&device| {
-            fieldmark_worker::run(store.clone(), token.clone(), Options { device, threads })
+            fieldmark_worker::run(
+                store.clone(),
+                token.clone(),
+                Options { device, threads },
+                drain.clone(),
+            )
         };
-        Self(devices.iter().cycle().take(count).map(run).collect())
+        Self { running: devices.iter().cycle().take(count).map(run).collect(), drain }
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.running.len()
+    }
+
+    /// Resolves once the workers have handed their work over.
+    pub async fn drain(&mut self) {
+        self.drain.cancel();
+        while self.running.join_next().await.is_some() {}
     }
 
     /// Resolves only if a worker gives up.
     pub async fn failure(&mut self) -> anyhow::Error {
-        match self.0.join_next().await {
+        match self.running.join_next().await {
             Some(Ok(Err(error))) => error.into(),
             Some(Err(panic)) => panic.into(),
-            None => std::future::pending().await,
+            Some(Ok(Ok(()))) | None => std::future::pending().await,
         }
     }
 }

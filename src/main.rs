@@ -24,7 +24,7 @@ use fieldmark_common::Store;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    args::{Cli, Command},
+    args::{Cli, Command, Removable},
     output::Answer,
 };
 
@@ -62,6 +62,12 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
         Command::Wait { job, local } => jobs::wait(store, job, local).await,
         Command::Cancel { job, local } => jobs::cancel(store, job, local).await,
         Command::Resume { job, run } => jobs::resume(store, job, run).await,
+        Command::Remove { what: Removable::Job, name, local } => {
+            jobs::remove(store, name, local).await
+        }
+        Command::Remove { what: Removable::Dataset, name, .. } => {
+            datasets::remove(store, name).await
+        }
         Command::Coordinator(args) => servers::coordinator(store, args).await,
         Command::Worker(args) => servers::worker(store, args).await,
     }

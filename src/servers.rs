@@ -1,8 +1,8 @@
 //! `coordinator` and `worker`.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fieldmark_common::{
     Store,
     access::{Scope, Token},
@@ -19,6 +19,8 @@ use crate::{
     output::Answer,
     signal::stop_requested,
 };
+
+const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
 
 fn stopped() -> Answer {
     Answer::new(json!({ "state": "stopped" }), String::new())
@@ -74,10 +76,15 @@ async fn claim_when_vacant(store: &Store, options: &Options) -> Result<Coordinat
         } else {
             match Coordinator::claim(store, log.clone(), options).await {
                 Err(error) if error.is_fenced() => {}
+                Err(error) if standing_by && error.is_unanswered() => tracing::warn!("{error}"),
                 claimed => return Ok(claimed?),
             }
         }
-        log.refresh().await?;
+        while let Err(error) = log.refresh().await {
+            ensure!(error.is_unanswered(), error);
+            tracing::warn!("{error}");
+            tokio::time::sleep(HEARTBEAT).await;
+        }
     }
 }
 
@@ -89,6 +96,13 @@ pub async fn worker(store: &Store, args: WorkerArgs) -> Result<Answer> {
         error = worker.failure() => Err(error),
         () = requested => Ok(stopped()),
     };
+    if result.is_ok() {
+        tracing::info!("handing its work over; interrupt again to stop at once");
+        tokio::select! {
+          _ = tokio::time::timeout(DRAIN_PATIENCE, worker.drain()) => {}
+          () = stop_requested() => {}
+        }
+    }
     drop(worker);
     token.retire(store).await;
     result

@@ -75,9 +75,36 @@ fn mistakes_get_a_message_that_names_the_cause() {
         ("pack nowhere --name a", 1, "nowhere"),
         ("evaluate nobody", 1, "no job is named nobody"),
         ("status nobody", 1, "no job is named nobody"),
-        ("jobs --store ftp://host/x", 1, "use a folder or s3://"),
+        ("jobs --store ftp://host/x", 1, "use a folder, s3://"),
     ] {
         assert!(site.run(words).expect_failure(code, message)["error"].is_string(), "{words}");
     }
     assert_eq!(site.json("jobs")["jobs"], serde_json::json!([]));
+}
+
+#[test]
+fn what_is_in_use_is_not_removed_and_the_rest_leaves_nothing_behind() {
+    let site = Site::new().with_small_set();
+    let train = "train small --name job --weights none --size 32 --epochs 1 --batch 100";
+    site.json(&format!("{train} --detach"));
+    site.run("remove dataset small").expect_failure(1, "the job job is not done");
+    site.run("remove job job").expect_failure(1, "unfinished");
+    site.json("wait job");
+
+    let mut copy = site.command("pack --name copy --json");
+    copy.arg(drawings()).arg("--annotations").arg(drawings().join("small.csv"));
+    site.spawn(copy).finish().expect(0);
+    site.json("remove dataset small");
+    site.run("inspect small").expect_failure(1, "it has copy");
+    site.json("evaluate job --dataset copy --name tested");
+    site.json("remove dataset copy");
+    site.run("evaluate job").expect_failure(1, "has been removed");
+    assert_eq!(site.json("remove model job")["removed"], serde_json::json!(["job", "tested"]));
+    assert!(
+        ["/jobs/", "/shards/", "/indexes/", "/names/"]
+            .iter()
+            .all(|word| site.stored(word).is_empty())
+    );
+    site.run("remove job job").expect_failure(1, "no job is named job");
+    assert_eq!(site.with_small_set().json(&format!("{train} --seed 1"))["state"], "done");
 }

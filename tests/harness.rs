@@ -133,7 +133,18 @@ impl Site {
     }
 
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fieldmark"));
+        self.command_within(&[], words)
+    }
+
+    /// Has the program `wrapper` run the command.
+    pub fn start_within(&self, wrapper: &[&str], words: &str) -> Process {
+        self.spawn(self.command_within(wrapper, words))
+    }
+
+    fn command_within(&self, wrapper: &[&str], words: &str) -> Command {
+        let program = [wrapper, &[env!("CARGO_BIN_EXE_fieldmark")]].concat();
+        let mut command = Command::new(program[0]);
+        command.args(&program[1..]);
         for (name, _) in std::env::vars()
             .filter(|(name, _)| name.starts_with("AWS_") || name == "FIELDMARK_STORE")
         {
@@ -177,6 +188,12 @@ impl Site {
             .iter()
             .map(|count| self.start(&format!("worker --device cpu --threads {count}")));
         [coordinator].into_iter().chain(workers).collect()
+    }
+
+    pub fn standby(&self) -> Process {
+        let standby = self.start("coordinator --listen 127.0.0.1:0");
+        standby.wait_to_say("standing by");
+        standby
     }
 
     /// The status of `job`, once it satisfies `reached`.

@@ -8,6 +8,8 @@ mod detection;
 mod grpc;
 mod harness;
 mod photos;
+mod proxy;
 mod recovery;
 mod s3;
+mod servers;
 mod training;

@@ -21,11 +21,13 @@ fn killing_everything_mid_epoch_then_running_the_same_command_resumes() {
 }
 
 #[test]
-fn a_damaged_checkpoint_falls_back_to_the_one_before() {
+fn half_a_checkpoint_is_never_restored_and_the_one_before_is() {
     let site = Site::new().with_small_set();
     let older = site.checkpoint_after(TRAIN, 2);
     let newer = site.checkpoint_after(TRAIN, older + 3);
-    fs::write(&site.stored(&format!("checkpoint-{newer}.safetensors"))[0], "damaged").unwrap();
+    let file = &site.stored(&format!("checkpoint-{newer}.safetensors"))[0];
+    let whole = fs::read(file).unwrap();
+    fs::write(file, &whole[..whole.len() / 2]).unwrap();
     assert_eq!(site.json(TRAIN)["weights_sha256"], calm_weights());
 }
 
@@ -64,14 +66,32 @@ fn a_paused_worker_loses_its_lease_and_rejoins_when_it_wakes() {
 }
 
 #[test]
+fn workers_drain_on_sigterm_and_the_last_one_leaves_a_checkpoint() {
+    let site = Site::new().with_small_set();
+    let mut cluster = site.cluster(&[1, 1]);
+    let client = site.start(&format!("{TRAIN} --min-workers 2"));
+    let step = site.status_at_step(3)["step"].as_u64();
+    cluster[1..].iter().for_each(|worker| worker.signal("TERM"));
+    cluster.drain(1..).for_each(|worker| drop(worker.finish().expect(0)));
+    let waiting = site.json("status job");
+    assert!(
+        waiting["checkpoint_step"].as_u64() >= step && waiting["waiting_for"] == "a free worker",
+        "{waiting}"
+    );
+    cluster.push(site.start("worker"));
+    assert_eq!(client.finish().expect(0)["weights_sha256"], calm_weights());
+}
+
+#[test]
 fn a_standby_takes_over_from_a_killed_coordinator() {
     let site = Site::new().with_small_set();
     let mut cluster = site.cluster(&[1, 1]);
-    let standby = site.start("coordinator --listen 127.0.0.1:0");
-    standby.wait_to_say("standing by");
-    let client = site.start(&format!("{TRAIN} --checkpoint-every 1"));
+    let _standby = site.standby();
+    let client = site.start(&format!("{TRAIN} --min-workers 2"));
     site.status_at_step(10);
     cluster.remove(0);
+    let resumed = site.status_when("it runs again", |status| status["workers"] != 0);
+    assert!(resumed["step"].as_u64() >= Some(9), "a replica is adopted: {resumed}");
     assert_eq!(client.finish().expect(0)["weights_sha256"], calm_weights());
 }
 

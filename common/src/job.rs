@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Digest, settings::Precision, spec::JobSpec};
+use crate::{Blob, Digest, batches::Batches, settings::Precision, spec::JobSpec};
 
 /// How a job is run. None of this changes its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,16 @@ pub struct Progress {
     /// The most workers that shared one step.
     pub workers: u32,
     pub epochs: Vec<EpochProgress>,
+}
+
+impl Progress {
+    /// Counts one step, given its summed loss.
+    pub fn add_step(&mut self, batches: &Batches, step: u64, loss: f64) {
+        let epoch = batches.epoch(step) as usize;
+        self.epochs.resize(epoch + 1, Default::default());
+        self.epochs[epoch].images += batches.images_in(step);
+        self.epochs[epoch].loss += loss;
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -43,6 +43,11 @@ pub fn upload(job: &Name, task: TaskId, round: u64, first_lane: u64) -> Key {
     job_exchange(task.term, job).join(format!("{round}-{}-{first_lane}", task.number))
 }
 
+/// All that a job has stored, gradients apart.
+pub fn job(job: &Name) -> Key {
+    format!("jobs/{job}").into()
+}
+
 /// What a job needs only until it is done.
 pub fn scratch(job: &Name) -> Key {
     format!("jobs/{job}/scratch").into()

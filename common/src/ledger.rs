@@ -39,6 +39,7 @@ pub enum Record {
     Term(Term),
     Accepted { job: Name, spec: Box<JobSpec>, options: RunOptions },
     Changed { job: Name, change: Change },
+    Removed(Vec<Name>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,6 +92,8 @@ pub struct Ledger {
     /// Whether a standalone coordinator has ever used the store.
     pub has_cluster: bool,
     pub jobs: BTreeMap<Name, Job>,
+    /// Those since removed included.
+    pub accepted: u64,
 }
 
 impl Ledger {
@@ -103,7 +106,7 @@ impl Ledger {
             }
             Record::Accepted { job: name, spec, options } => {
                 let job = Job {
-                    order: self.jobs.len() as u64,
+                    order: self.accepted,
                     spec: *spec,
                     options,
                     precision: None,
@@ -115,7 +118,9 @@ impl Ledger {
                     ending: None,
                 };
                 self.jobs.insert(name, job);
+                self.accepted += 1;
             }
+            Record::Removed(names) => self.jobs.retain(|name, _| !names.contains(name)),
             Record::Changed { job, change } => {
                 let job = self.jobs.get_mut(&job).expect("a job is accepted before it changes");
                 return job.apply(change);

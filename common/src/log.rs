@@ -32,6 +32,13 @@ pub enum Error {
     Fenced,
 }
 
+impl Error {
+    /// Whether the store did not answer, and may do so later.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, Self::Store(store::Error::Request { .. }))
+    }
+}
+
 #[derive(Clone)]
 pub struct Log {
     store: Store,

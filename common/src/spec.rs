@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blob, Name, batches::Batches, dataset::Pictures, job::BoxCounts, settings::TrainSettings,
+    Blob, Digest, Name, batches::Batches, dataset::Pictures, job::BoxCounts,
+    settings::TrainSettings,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +82,18 @@ impl JobSpec {
             Self::Evaluate { test, .. } => Some(*test),
             Self::Label { .. } => None,
         }
+    }
+
+    /// The versions of datasets that it reads.
+    pub fn datasets(&self) -> impl Iterator<Item = Digest> {
+        let labelled = match self {
+            Self::Label { source: LabelSource::Dataset { pictures, .. }, .. } => Some(*pictures),
+            _ => None,
+        };
+        [self.trains_on(), self.tests_on(), labelled]
+            .into_iter()
+            .flatten()
+            .map(|pictures| pictures.dataset)
     }
 
     pub fn is_run(&self) -> bool {

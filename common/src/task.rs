@@ -6,7 +6,7 @@ use std::{fmt, ops::Range};
 use crate::{
     Blob, Digest, Name,
     dataset::Pictures,
-    job::{DetectorScores, Labelled, Scores},
+    job::{DetectorScores, Labelled, Progress, Scores},
     settings::TrainSettings,
 };
 
@@ -81,6 +81,15 @@ pub struct Origin {
     pub settings: TrainSettings,
     pub checkpoint: Option<Blob>,
     pub detections: Option<Detections>,
+    pub progress: Progress,
+}
+
+/// A replica that has outlived its worker's connection.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Survivor {
+    pub job: Name,
+    pub origin: Origin,
+    pub round: u64,
 }
 
 /// A label job's result, and the detector that made it.

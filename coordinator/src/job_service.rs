@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use fieldmark_common::{Name, Store, access::Scope, wire::parse};
+use fieldmark_common::{Name, Store, access::Scope, layout, wire::parse};
 use fieldmark_proto as pb;
 use futures::stream::BoxStream;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::{
     Reply,
     gate::Pass,
     scheduler::Event,
     shell::Handle,
-    submission::{self, Submission},
+    submission::{self, Submission, unreadable},
 };
 
 /// Even with the losses of 10,000 epochs each, a page stays under gRPC's usual 4 MiB.
@@ -126,6 +126,32 @@ impl pb::job_service_server::JobService for JobService {
         let job: Name = parse("name", &request.into_inner().name)?;
         let event = Event::Cancel(job.clone());
         Ok(Response::new(pb::CancelJobResponse { job: self.status_after(event, job).await? }))
+    }
+
+    async fn remove_job(
+        &self,
+        request: Request<pb::RemoveJobRequest>,
+    ) -> Reply<pb::RemoveJobResponse> {
+        let job: Name = parse("name", &request.into_inner().name)?;
+        let name = job.clone();
+        let removable = self.shell.read(move |scheduler| scheduler.removable(&name)).await;
+        let is_unknown = matches!(&removable, Err(status) if status.code() == Code::NotFound);
+        let jobs = if is_unknown { vec![job.clone()] } else { removable.clone()? };
+        // Listed first, since the names are free again as soon as the log has the removal.
+        let mut keys = Vec::new();
+        for job in &jobs {
+            keys.extend(self.store.list(&layout::job(job)).await.map_err(unreadable)?);
+        }
+        if !is_unknown {
+            self.shell.ask(Event::Remove(job)).await?;
+        } else if keys.is_empty() {
+            // With keys, it is what an upload or a removal left when it was cut short.
+            removable?;
+        }
+        self.store.delete_all(keys).await.map_err(unreadable)?;
+        Ok(Response::new(pb::RemoveJobResponse {
+            removed: jobs.iter().map(Name::to_string).collect(),
+        }))
     }
 
     async fn resume_job(

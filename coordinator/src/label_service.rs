@@ -1,5 +1,7 @@
 //! The gRPC service for clients that bring pictures and have no access to the store.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use fieldmark_common::{
     Blob, Digest, Name, Store,
@@ -39,6 +41,7 @@ const ERRAND_PICTURES: usize = 16;
 const ERRANDS_UNDER_WAY: usize = 16;
 /// Few, since a picture may be what killed the worker.
 const ERRAND_ATTEMPTS: u32 = 2;
+const ERRAND_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct LabelService {
@@ -97,7 +100,13 @@ impl LabelService {
         let mut answer = Err(String::new());
         for _ in 0..ERRAND_ATTEMPTS {
             if answer.is_err() {
-                answer = self.shell.errand(detector.clone(), work.clone()).await?;
+                let errand = tokio::time::timeout(
+                    ERRAND_PATIENCE,
+                    self.shell.errand(detector.clone(), work.clone()),
+                );
+                answer = errand
+                    .await
+                    .unwrap_or_else(|_| Ok(Err("no worker answered in time".into())))?;
             }
         }
         let labels = match &answer {

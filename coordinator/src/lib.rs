@@ -72,6 +72,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the store did not answer, and may do so later.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, Self::Store(store::Error::Request { .. }))
+            || matches!(self, Self::Log(error) if error.is_unanswered())
+    }
+
     /// Whether another coordinator got the store.
     pub fn is_fenced(&self) -> bool {
         matches!(self, Self::Log(log::Error::Fenced))

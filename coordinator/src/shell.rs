@@ -120,6 +120,9 @@ impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::UnknownJob(_) => Self::not_found(refusal.to_string()),
+            Refusal::Unfinished(_) | Refusal::Needed { .. } => {
+                Self::failed_precondition(refusal.to_string())
+            }
             Refusal::TooManyJobs => Self::resource_exhausted(refusal.to_string()),
             Refusal::Differs { .. } => Self::already_exists(refusal.to_string()),
         }
@@ -240,6 +243,7 @@ impl Shell {
                     let _ = outbox.send(Err(expired));
                 }
             }
+            Effect::Farewell(worker) => drop(self.outboxes.remove(&worker)),
             Effect::Answer(errand, answer) => {
                 drop(self.errands.remove(&errand).map(|reply| reply.send(answer)))
             }
@@ -275,6 +279,7 @@ impl Shell {
         match record {
             Record::Accepted { job, .. } => tracing::info!(%job, "accepted"),
             Record::Changed { job, change } => tracing::info!(%job, "{change}"),
+            Record::Removed(jobs) => jobs.iter().for_each(|job| tracing::info!(%job, "removed")),
             Record::Term(_) => {}
         }
         self.recorded.send_replace(());

@@ -285,6 +285,11 @@ impl Submission<'_> {
             }
             None => (trained_on.dataset, own.clone()),
         };
+        if !manifest.is_stored(self.store).await.map_err(unreadable)? {
+            return Err(Status::failed_precondition(format!(
+                "the dataset that {model} was trained on has been removed; give --dataset"
+            )));
+        }
         let split = Split::from_wire(job.split)?.unwrap_or(Split::Test);
         let (selection, wanted) = if trainer.makes_detector() {
             (Selection::Boxed(split), "boxed")

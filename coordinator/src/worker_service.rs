@@ -2,7 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use fieldmark_common::{settings::Precision, task::Report, wire::required};
+use fieldmark_common::{
+    settings::Precision,
+    task::{Report, Survivor},
+    wire::required,
+};
 use fieldmark_proto as pb;
 use pb::work_request::Message;
 use tokio::sync::mpsc;
@@ -41,12 +45,13 @@ impl pb::worker_service_server::WorkerService for WorkerService {
             )));
         }
         let fastest = required("precision", Precision::from_wire(hello.precision)?)?;
+        let survivor = hello.replica.map(Survivor::try_from).transpose()?.map(Box::new);
         let worker = WorkerId(self.workers_seen.fetch_add(1, Ordering::Relaxed) + 1);
         tracing::info!(worker = worker.0, device = hello.device, "a worker joined");
 
         let (outbox, orders) = mpsc::unbounded_channel();
         self.shell.connect(worker, outbox);
-        self.shell.tell(Event::Joined { worker, fastest });
+        self.shell.tell(Event::Joined { worker, fastest, survivor });
         let shell = self.shell.clone();
         tokio::spawn(async move {
             let cause = listen(&shell, worker, messages).await.err();
@@ -67,15 +72,17 @@ async fn listen(
     mut messages: Streaming<pb::WorkRequest>,
 ) -> Result<(), Status> {
     while let Some(request) = messages.message().await? {
-        let Some(Message::Report(report)) = request.message else {
-            shell.tell(Event::Heard(worker));
-            continue;
-        };
-        let report = Report::try_from(report)?;
-        if let Err(failure) = &report.outcome {
+        shell.tell(match request.message {
+ Some(Message::Report(report)) => {
+   let report = Report::try_from(report)?;
+   if let Err(failure) = &report.outcome {
             tracing::info!(worker = worker.0, job = %report.job, "a task failed: {}", failure.message);
         }
-        shell.tell(Event::Reported(worker, report));
+   Event::Reported(worker, report)
+ }
+ Some(Message::Drain(_)) => Event::Draining(worker),
+ _ => Event::Heard(worker),
+});
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ pub use self::training::*;
 #[derive(Parser)]
 #[command(version, after_help = "Start with `fieldmark demo`, which needs no data.")]
 pub struct Cli {
-    /// Where datasets, checkpoints and models are kept: a folder or s3://BUCKET/PREFIX
+    /// Where datasets, checkpoints and models are kept: a folder, or s3://, gs:// or az://BUCKET/PREFIX
     #[arg(long, global = true, env = "FIELDMARK_STORE", value_name = "URL|DIR")]
     #[arg(default_value = "./fieldmark-store", display_order = 100)]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -86,6 +86,14 @@ pub enum Command {
         #[command(flatten)]
         run: RunArgs,
     },
+    /// Delete a job with its model or labels, or a dataset. What is in use is refused
+    #[command(after_help = "Example: fieldmark remove job first")]
+    Remove {
+        what: Removable,
+        name: Name,
+        #[command(flatten)]
+        local: LocalArgs,
+    },
     /// Deal the store's jobs to its workers, until stopped
     #[command(after_help = "Example: fieldmark coordinator --store s3://bucket/cluster")]
     Coordinator(CoordinatorArgs),
@@ -95,6 +103,13 @@ pub enum Command {
     /// Make, list or revoke what a gRPC client needs to reach the store's coordinator
     #[command(after_help = "Example: fieldmark credentials --out team/ --scope label")]
     Credentials(CredentialsArgs),
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Removable {
+    #[value(alias = "model")]
+    Job,
+    Dataset,
 }
 
 #[derive(Args)]

@@ -8,10 +8,13 @@ use std::{
 
 use fieldmark_common::{
     Store,
-    task::{Output, Report, Task, TrainWork, Work},
+    task::{Output, Report, Survivor, Task, TrainWork, Work},
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tokio::{runtime::Handle, sync::mpsc::UnboundedSender};
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc::UnboundedSender, oneshot},
+};
 
 use crate::{
     Error, Options,
@@ -24,6 +27,7 @@ use crate::{
 enum Command {
     Run(Box<Task>, UnboundedSender<Report>),
     Release,
+    Describe(oneshot::Sender<Option<Survivor>>),
 }
 
 pub struct Executor(mpsc::Sender<Command>);
@@ -50,6 +54,13 @@ impl Executor {
         self.send(Command::Release);
     }
 
+    /// The replica that is left once the task under way has ended.
+    pub async fn survivor(&self) -> Option<Survivor> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Command::Describe(reply));
+        answer.await.ok().flatten()
+    }
+
     fn send(&self, command: Command) {
         self.0.send(command).expect("the executor outlives its tasks' panics");
     }
@@ -66,13 +77,18 @@ struct Loaded {
 fn obey(machine: &Machine, pool: &ThreadPool, commands: mpsc::Receiver<Command>) {
     let mut loaded = Loaded::default();
     for command in commands {
-        let Command::Run(task, reporter) = command else {
-            loaded.release();
-            continue;
+        let (task, reporter) = match command {
+            Command::Run(task, reporter) if !reporter.is_closed() => (task, reporter),
+            Command::Run(..) => continue,
+            Command::Release => {
+                loaded.release();
+                continue;
+            }
+            Command::Describe(reply) => {
+                let _ = reply.send(loaded.trainer.as_ref().map(Trainer::survivor));
+                continue;
+            }
         };
-        if reporter.is_closed() {
-            continue;
-        }
         let Task { id, job, work } = *task;
         let lease = Lease { job, task: id };
         let started =
@@ -103,7 +119,7 @@ impl Loaded {
                 let mut trainer = match origin {
                     Some(origin) => {
                         self.release();
-                        Trainer::load(machine, origin)?
+                        Trainer::load(machine, lease.job.clone(), origin)?
                     }
                     None => self.trainer.take().ok_or(Fault::OutOfStep)?,
                 };

@@ -57,7 +57,7 @@ impl Fault {
         let of_dataset = |error: &dataset::Error| match error {
             dataset::Error::Store(error) => unless_unanswered(error, FailureKind::Input),
             dataset::Error::Document(error) => of_document(error),
-            dataset::Error::Unknown { .. } => FailureKind::Input,
+            dataset::Error::Unknown { .. } | dataset::Error::InUse { .. } => FailureKind::Input,
         };
         match self {
             Self::Store(error) => unless_unanswered(error, FailureKind::Input),

@@ -26,6 +26,7 @@ use fieldmark_common::{
     access::Token,
     log::{self, Log},
 };
+use tokio_util::sync::CancellationToken;
 use tonic::Code;
 
 use crate::executor::Executor;
@@ -52,32 +53,35 @@ pub struct Options {
     pub threads: usize,
 }
 
-/// Works for whichever coordinator the store has, now and later, until the future is dropped.
+/// Works for whichever coordinator the store has, now and later. Once `drain` is cancelled, it
+/// returns as soon as its coordinator lets it go or is lost.
 pub async fn run(
     store: Store,
     token: Token,
     options: Options,
-) -> Result<std::convert::Infallible, Error> {
+    drain: CancellationToken,
+) -> Result<(), Error> {
     options.device.check()?;
     let executor = Executor::start(store.clone(), options)?;
     let mut log = Log::open(&store).await?;
     let mut said = String::new();
-    loop {
+    while !drain.is_cancelled() {
         // The log only moves forward, so a coordinator of an earlier term is never obeyed again.
         let news = match (log.refresh().await, &log.ledger().term) {
             (Err(log::Error::Store(error)), _) => error.to_string(),
             (Err(error), _) => return Err(error.into()),
             (Ok(()), None) => format!("waiting for a coordinator on the store {store}"),
             (Ok(()), Some(term)) => {
-                let end = session::work(term, &token, options.device, &executor).await;
-                if end.code() == Code::FailedPrecondition {
-                    return Err(Error::Refused(end.message().into()));
-                }
-                format!(
-                    "waiting for a coordinator; the last, at {}: {}",
-                    term.address,
-                    end.message()
-                )
+                let cause =
+                    match session::work(term, &token, options.device, &executor, &drain).await {
+                        Ok(()) if drain.is_cancelled() => break,
+                        Ok(()) => "it has stopped".into(),
+                        Err(end) if end.code() == Code::FailedPrecondition => {
+                            return Err(Error::Refused(end.message().into()));
+                        }
+                        Err(end) => end.message().to_owned(),
+                    };
+                format!("waiting for a coordinator; the last, at {}: {cause}", term.address)
             }
         };
         if news != said {
@@ -86,4 +90,5 @@ pub async fn run(
         }
         tokio::time::sleep(RETRY).await;
     }
+    Ok(())
 }

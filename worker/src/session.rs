@@ -11,23 +11,21 @@ use fieldmark_proto as pb;
 use pb::work_request::Message;
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::{executor::Executor, network};
 
-/// Takes orders until the connection ends, and returns why it did.
-pub async fn work(term: &Term, token: &Token, device: Device, executor: &Executor) -> Status {
-    let end = take_orders(term, token, device, executor).await;
-    executor.release();
-    end.err().unwrap_or_else(|| Status::unavailable("it has stopped"))
-}
-
-async fn take_orders(
+/// Takes orders until the connection ends. The replica is kept, for the next coordinator to adopt.
+pub async fn work(
     term: &Term,
     token: &Token,
     device: Device,
     executor: &Executor,
+    drain: &CancellationToken,
 ) -> Result<(), Status> {
+    // This waits for the executor, so a worker that hangs does not come back for more.
+    let replica = executor.survivor().await.map(Into::into);
     let channel =
         client::connect(term).await.map_err(|_| Status::unavailable("it does not answer"))?;
     let (outbox, outgoing) = mpsc::unbounded_channel();
@@ -36,6 +34,7 @@ async fn take_orders(
         protocol: pb::PROTOCOL,
         device: device.describe(),
         precision: network::fastest_precision(device).into(),
+        replica,
     }));
     let outgoing = UnboundedReceiverStream::new(outgoing)
         .map(|message| pb::WorkRequest { message: Some(message) });
@@ -45,8 +44,13 @@ async fn take_orders(
     // Dropping `reports` is what tells the executor that this session's tasks are void.
     let (reporter, mut reports) = mpsc::unbounded_channel();
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
+    let mut is_draining = false;
     loop {
         tokio::select! {
+            () = drain.cancelled(), if !is_draining => {
+                is_draining = true;
+                send(Message::Drain(pb::Drain {}));
+            }
             order = orders.message() => match order?.map(Order::try_from).transpose()? {
                 Some(Order::Task(task)) => executor.enqueue(*task, reporter.clone()),
                 Some(Order::Release) => executor.release(),

@@ -1,16 +1,16 @@
 //! A worker's replica of a training job, and its part in the exchange of gradients.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use fieldmark_cnn::{BOX_OUTPUTS, Gradient, Replica};
 use fieldmark_common::{
-    Blob, Digest,
+    Blob, Digest, Name,
     document::Document,
     layout,
     model::{DetectorCard, ModelCard},
     settings::TrainSettings,
-    task::{Action, Compute, Computed, Origin, Output, Update, Upload},
+    task::{Action, Compute, Computed, Origin, Output, Survivor, Update, Upload},
 };
 use futures::future::try_join_all;
 
@@ -22,9 +22,11 @@ use crate::{
 };
 
 pub struct Trainer {
-    settings: TrainSettings,
-    /// The card of the detector that gave the boxes.
-    detector: Option<Blob>,
+    job: Name,
+    /// With its progress kept up to date.
+    origin: Origin,
+    /// Up to when that counts the time.
+    timed_until: Instant,
     loader: Loader,
     replica: Replica,
     /// The round that the replica is at the start of.
@@ -43,7 +45,7 @@ impl AsRef<[u8]> for Wire {
 }
 
 impl Trainer {
-    pub fn load(machine: &Machine, origin: Origin) -> Result<Self, Fault> {
+    pub fn load(machine: &Machine, job: Name, origin: Origin) -> Result<Self, Fault> {
         let Machine { store, device, runtime } = machine;
         let loader = Loader::load(machine, &origin)?;
         let outputs = if loader.for_boxes { BOX_OUTPUTS } else { loader.classes().len() };
@@ -64,8 +66,9 @@ impl Trainer {
         };
         Ok(Self {
             loader,
-            detector: origin.detections.map(|found| found.detector),
-            settings: origin.settings,
+            job,
+            timed_until: Instant::now(),
+            origin,
             round: replica.steps(),
             replica,
             uploaded: HashMap::new(),
@@ -109,7 +112,8 @@ impl Trainer {
                 self.loader.prepare(machine, self.round, 0..1);
                 finite(self.gradient(machine, 0..1)?)?;
                 let classes = (!self.loader.for_boxes).then(|| self.loader.classes().to_vec());
-                let (settings, detector) = (self.settings.clone(), self.detector.clone());
+                let Origin { settings, detections, .. } = self.origin.clone();
+                let detector = detections.map(|found| found.detector);
                 let card = |weights| match classes {
                     Some(classes) => ModelCard { weights, classes, settings, detector }.encode(),
                     None => DetectorCard { weights, network: Some(settings) }.encode(),
@@ -122,6 +126,10 @@ impl Trainer {
                 )
             }
         })
+    }
+
+    pub fn survivor(&self) -> Survivor {
+        Survivor { job: self.job.clone(), origin: self.origin.clone(), round: self.round }
     }
 
     fn digest(&self) -> Digest {
@@ -199,9 +207,12 @@ impl Trainer {
     }
 
     fn apply(&mut self, total: &Gradient) -> Result<(), Fault> {
-        let TrainSettings { schedule, lr, .. } = self.settings;
+        let TrainSettings { schedule, lr, .. } = self.origin.settings;
         let rate = rate::learning_rate(schedule, lr, self.round, self.loader.batches.steps());
         self.replica.apply(total, rate)?;
+        self.origin.progress.add_step(&self.loader.batches, self.round, total.loss_sum());
+        self.origin.progress.seconds +=
+            std::mem::replace(&mut self.timed_until, Instant::now()).elapsed().as_secs_f64();
         self.round += 1;
         self.uploaded.clear();
         Ok(())

@@ -33,6 +33,11 @@ impl Manifest {
         Kind::Manifest.get_document(store, digest).await
     }
 
+    /// Whether the dataset is there, and has not been removed.
+    pub async fn is_stored(&self, store: &Store) -> Result<bool, Error> {
+        Ok(store.exists(&Kind::Index.key(&self.index)).await?)
+    }
+
     pub fn images(&self, split: Split) -> u64 {
         let shards = self.shards.iter().filter(|shard| shard.split == split);
         shards.map(|shard| u64::from(shard.images)).sum()

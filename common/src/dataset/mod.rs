@@ -16,6 +16,7 @@ mod index;
 mod manifest;
 mod names;
 mod objects;
+mod removal;
 mod selection;
 mod split;
 #[cfg(test)]
@@ -25,6 +26,7 @@ mod writer;
 pub use index::{Dataset, Sample};
 pub use manifest::{Manifest, Shard};
 pub use names::{Report, Skipped, Version};
+pub use removal::remove;
 pub use selection::{Pictures, Selection};
 pub use split::{Split, UnknownSplit};
 pub use writer::{NewSample, Writer, store_index};
@@ -40,6 +42,10 @@ pub enum Error {
     Store(#[from] crate::store::Error),
     #[error("no dataset is named {name} in the store {location}; {}", alternatives(known))]
     Unknown { name: Name, location: String, known: Vec<String> },
+    #[error(
+        "the job {job} is not done, and needs the dataset {name}; let it finish, or remove it first"
+    )]
+    InUse { name: Name, job: Name },
     #[error(transparent)]
     Document(#[from] crate::document::Error),
 }

@@ -31,7 +31,7 @@ pub struct Skipped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version {
     pub manifest: Digest,
-    report: Digest,
+    pub(super) report: Digest,
 }
 
 impl Document for Report {
@@ -49,7 +49,6 @@ impl Version {
             return Ok(version);
         }
         let entries = store.list(&NAMES.into()).await?;
-        let name_in = |key: &Key| Some(key.parts().nth(2)?.as_ref().to_owned());
         let mut known: Vec<_> = entries.iter().filter_map(name_in).collect();
         known.dedup();
         Err(Error::Unknown { name: name.clone(), location: store.to_string(), known })
@@ -78,6 +77,26 @@ impl Version {
     pub async fn report(&self, store: &Store) -> Result<Report, Error> {
         Kind::Report.get_document(store, &self.report).await
     }
+}
+
+pub(super) struct Entry {
+    pub key: Key,
+    pub name: String,
+    pub version: Version,
+}
+
+fn name_in(key: &Key) -> Option<String> {
+    Some(key.parts().nth(2)?.as_ref().to_owned())
+}
+
+/// Every version of every name.
+pub(super) async fn entries(store: &Store) -> Result<Vec<Entry>, Error> {
+    let mut entries = Vec::new();
+    for key in store.list(&NAMES.into()).await? {
+        let version = Version::decode(&key, &store.get(&key).await?)?;
+        entries.extend(name_in(&key).map(|name| Entry { key, name, version }));
+    }
+    Ok(entries)
 }
 
 fn entry_key(name: &Name, number: u64) -> Key {

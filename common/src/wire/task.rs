@@ -9,10 +9,10 @@ use super::{Invalid, parse, required, unknown};
 use crate::{
     Blob,
     dataset::{Pictures, Selection, Split},
-    job::{BoxCounts, DetectorScores, Labelled, Scores},
+    job::{BoxCounts, DetectorScores, EpochProgress, Labelled, Progress, Scores},
     task::{
         Action, Compute, Computed, Detections, Failure, FailureKind, MapWork, Operation, Order,
-        Origin, Output, Report, Task, TaskId, TrainWork, Upload, Work,
+        Origin, Output, Report, Survivor, Task, TaskId, TrainWork, Upload, Work,
     },
 };
 
@@ -34,6 +34,7 @@ macro_rules! wire_struct {
 }
 
 wire_struct! { Blob { key, checksum } }
+wire_struct! { EpochProgress { images, loss } }
 wire_struct! { TaskId { term, number } }
 wire_struct! {
     Scores { images, top1, top5, mean_class_accuracy, true_boxes, unknown_class_images, detected_boxes }
@@ -42,6 +43,11 @@ wire_struct! {
     DetectorScores { images, ap80, ap50, ap80_11_point, hit_rate, score_by_area, score_area_correlation, held_out }
 }
 wire_struct! { BoxCounts { given, detected, missing } }
+
+/// JSON has no NaN, so one that reached the log would make it unreadable.
+fn finite(value: f64) -> Result<f64, Invalid> {
+    required("a finite number", Some(value).filter(|value| value.is_finite()))
+}
 
 fn span(range: Range<u64>) -> Option<pb::Span> {
     Some(pb::Span { start: range.start, end: range.end })
@@ -64,8 +70,8 @@ fn uploads_from_wire(uploads: Vec<pb::Upload>) -> Result<Vec<Upload>, Invalid> {
     uploads.into_iter().map(convert).collect()
 }
 
-fn blobs<A: Into<B>, B>(blobs: Vec<A>) -> Vec<B> {
-    blobs.into_iter().map(Into::into).collect()
+fn each<A: Into<B>, B>(values: Vec<A>) -> Vec<B> {
+    values.into_iter().map(Into::into).collect()
 }
 
 impl From<Pictures> for pb::Pictures {
@@ -110,7 +116,7 @@ impl From<MapWork> for pb::MapWork {
             pictures: work.pictures.map(Into::into),
             part: span(work.part),
             model: work.model.map(Into::into),
-            inputs: blobs(work.inputs),
+            inputs: each(work.inputs),
             round: work.round,
             seed: work.seed,
         }
@@ -126,22 +132,70 @@ impl TryFrom<pb::MapWork> for MapWork {
             pictures: work.pictures.map(TryInto::try_into).transpose()?,
             part: work.part.map_or(0..0, |part| part.start..part.end),
             model: work.model.map(Into::into),
-            inputs: blobs(work.inputs),
+            inputs: each(work.inputs),
             round: work.round,
             seed: work.seed,
         })
     }
 }
 
-impl From<TrainWork> for pb::TrainWork {
-    fn from(work: TrainWork) -> Self {
-        let origin = work.origin.map(|origin| pb::Origin {
+impl From<Origin> for pb::Origin {
+    fn from(origin: Origin) -> Self {
+        let (labels, detector) =
+            origin.detections.map(|found| (found.labels.into(), found.detector.into())).unzip();
+        Self {
             pictures: Some(origin.pictures.into()),
-            labels: origin.detections.clone().map(|found| found.labels.into()),
-            detector: origin.detections.map(|found| found.detector.into()),
             settings: Some(origin.settings.into()),
             checkpoint: origin.checkpoint.map(Into::into),
-        });
+            labels,
+            detector,
+            seconds: origin.progress.seconds,
+            epochs: each(origin.progress.epochs),
+        }
+    }
+}
+
+impl TryFrom<pb::Origin> for Origin {
+    type Error = Invalid;
+
+    fn try_from(origin: pb::Origin) -> Result<Self, Invalid> {
+        let detections = |(labels, detector): (pb::Blob, pb::Blob)| Detections {
+            labels: labels.into(),
+            detector: detector.into(),
+        };
+        let seconds = finite(origin.seconds)?;
+        finite(origin.epochs.iter().map(|epoch| epoch.loss).sum())?;
+        Ok(Self {
+            pictures: required("pictures", origin.pictures)?.try_into()?,
+            settings: required("settings", origin.settings)?.try_into()?,
+            checkpoint: origin.checkpoint.map(Into::into),
+            detections: origin.labels.zip(origin.detector).map(detections),
+            progress: Progress { seconds, workers: 0, epochs: each(origin.epochs) },
+        })
+    }
+}
+
+impl From<Survivor> for pb::Replica {
+    fn from(Survivor { job, origin, round }: Survivor) -> Self {
+        Self { job: job.to_string(), origin: Some(origin.into()), round }
+    }
+}
+
+impl TryFrom<pb::Replica> for Survivor {
+    type Error = Invalid;
+
+    fn try_from(pb::Replica { job, origin, round }: pb::Replica) -> Result<Self, Invalid> {
+        Ok(Self {
+            job: parse("job", &job)?,
+            origin: required("origin", origin)?.try_into()?,
+            round,
+        })
+    }
+}
+
+impl From<TrainWork> for pb::TrainWork {
+    fn from(work: TrainWork) -> Self {
+        let origin = work.origin.map(Into::into);
         let update = |uploads| pb::Update { uploads: uploads_to_wire(uploads) };
         let action = match work.action {
             Action::CatchUp => None,
@@ -160,16 +214,6 @@ impl TryFrom<pb::TrainWork> for TrainWork {
     type Error = Invalid;
 
     fn try_from(work: pb::TrainWork) -> Result<Self, Invalid> {
-        let origin = |origin: pb::Origin| {
-            Ok(Origin {
-                pictures: required("pictures", origin.pictures)?.try_into()?,
-                detections: origin.labels.zip(origin.detector).map(|(labels, detector)| {
-                    Detections { labels: labels.into(), detector: detector.into() }
-                }),
-                settings: required("settings", origin.settings)?.try_into()?,
-                checkpoint: origin.checkpoint.map(Into::into),
-            })
-        };
         let updates = work.updates.into_iter().map(|update| uploads_from_wire(update.uploads));
         let action = match work.action {
             None => Action::CatchUp,
@@ -183,7 +227,7 @@ impl TryFrom<pb::TrainWork> for TrainWork {
             },
         };
         Ok(Self {
-            origin: work.origin.map(origin).transpose()?,
+            origin: work.origin.map(TryInto::try_into).transpose()?,
             updates: updates.collect::<Result<_, _>>()?,
             round: work.round,
             action,
@@ -231,7 +275,7 @@ impl From<Report> for pb::Report {
                 loss: computed.loss,
                 digest: computed.digest.map(|digest| digest.to_string()),
             }),
-            Ok(Output::Written(written)) => Outcome::Written(pb::Written { blobs: blobs(written) }),
+            Ok(Output::Written(written)) => Outcome::Written(pb::Written { blobs: each(written) }),
             Ok(Output::DetectorScores(scores)) => Outcome::DetectorScores(scores.into()),
             Ok(Output::Labelled(Labelled { index, images, failed })) => {
                 Outcome::Collected(pb::Collected { index: Some(index.into()), images, failed })
@@ -257,11 +301,10 @@ impl TryFrom<pb::Report> for Report {
             Outcome::CaughtUp(_) => Ok(Output::CaughtUp),
             Outcome::Computed(computed) => Ok(Output::Computed(Computed {
                 uploads: uploads_from_wire(computed.uploads)?,
-                // JSON has no NaN, so one that reached the log would make it unreadable.
-                loss: required("a finite loss", Some(computed.loss).filter(|x| x.is_finite()))?,
+                loss: finite(computed.loss)?,
                 digest: computed.digest.map(|digest| parse("digest", &digest)).transpose()?,
             })),
-            Outcome::Written(written) => Ok(Output::Written(blobs(written.blobs))),
+            Outcome::Written(written) => Ok(Output::Written(each(written.blobs))),
             Outcome::DetectorScores(scores) => Ok(Output::DetectorScores(scores.into())),
             Outcome::Collected(pb::Collected { index, images, failed }) => {
                 Ok(Output::Labelled(Labelled {

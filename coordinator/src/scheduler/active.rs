@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use fieldmark_common::{
     Name,
     job::{Ending, Job},
-    ledger::Change,
+    ledger::{Change, Ledger},
     spec::JobSpec,
     task::{Failure, FailureKind, Report},
 };
@@ -16,6 +16,7 @@ use super::{
     cluster::{Cluster, Turn},
     mapping::Mapping,
     plan::{self, Next},
+    shares::{Claim, SLICE},
     stage::{Piece, Setback, Stage},
     training::Training,
 };
@@ -29,6 +30,8 @@ pub struct Active {
     name: Name,
     stage: Option<Box<dyn Stage>>,
     most_workers: u32,
+    /// For how long it has had workers, from when it first asked for some.
+    served: Option<Duration>,
     lost_attempts: BTreeMap<Piece, u32>,
     paused_until: Timestamp,
     /// The store's last failure, until a task succeeds.
@@ -41,15 +44,22 @@ impl Active {
             name,
             stage: None,
             most_workers: 0,
+            served: None,
             lost_attempts: BTreeMap::new(),
             paused_until: Timestamp::ZERO,
             trouble: None,
         }
     }
 
-    /// Does all that can be done now, and says whether the job is still active.
-    pub fn advance(&mut self, cluster: &mut Cluster) -> bool {
-        let turn = &mut cluster.turn(&self.name);
+    /// Closes a stage that is over, ends the job if that is due, and says whether it is still active.
+    pub fn settle(&mut self, cluster: &mut Cluster) -> bool {
+        let name = self.name.clone();
+        let turn = &mut cluster.turn(&name);
+        if turn.job().ending.is_none()
+            && let Some(pieces) = self.stage.as_mut().and_then(|stage| stage.give_up(turn))
+        {
+            self.count(turn, Setback { pieces, cause: "its worker hung".into() });
+        }
         if let Some(mut stage) =
             self.stage.take_if(|stage| turn.job().ending.is_some() || stage.is_over(turn.job()))
         {
@@ -57,45 +67,81 @@ impl Active {
             turn.release_all();
             self.lost_attempts.clear();
         }
-        if turn.job().ending.is_some() {
-            return false;
+        if let Some(ending) = self.due_ending(turn) {
+            turn.end(ending);
         }
-        let needed = turn.cluster.ledger.needed_by(turn.job()).next();
-        if let Some((name, needed)) = needed.filter(|(_, needed)| !needed.is_done()) {
-            let cause = match &needed.ending {
-                None => return true,
-                Some(Ending::Failed(error)) => {
-                    format!("it needs the job {name}, which failed: {error}")
+        turn.job().ending.is_none()
+    }
+
+    fn due_ending(&self, turn: &Turn) -> Option<Ending> {
+        let job = Some(turn.job()).filter(|job| job.ending.is_none() && self.stage.is_none())?;
+        let needed = turn.cluster.ledger.needed_by(job).next();
+        match needed.and_then(|(name, needed)| Some((name, needed.ending.as_ref()?))) {
+            Some((name, Ending::Failed(error))) => {
+                Some(Ending::Failed(format!("it needs the job {name}, which failed: {error}")))
+            }
+            Some((name, Ending::Cancelled)) => {
+                Some(Ending::Failed(format!("it needs the job {name}, which was cancelled")))
+            }
+            _ => matches!(plan::next(job), Next::Done).then(|| {
+                let trained = job.model.as_ref().map(|model| model.progress.workers);
+                Ending::Done {
+                    workers: trained.filter(|&workers| workers > 0).unwrap_or(self.most_workers),
                 }
-                Some(_) => format!("it needs the job {name}, which was cancelled"),
-            };
-            turn.end(Ending::Failed(cause));
-            return false;
+            }),
+        }
+    }
+
+    /// What it asks for, unless it waits for another job. One that starts to ask has had `turns`.
+    pub fn claim(&mut self, ledger: &Ledger, elapsed: Duration, turns: u32) -> Option<Claim> {
+        let job = &ledger.jobs[&self.name];
+        if ledger.needed_by(job).any(|(_, needed)| !needed.is_done()) {
+            return None;
+        }
+        let served = self.served.get_or_insert(turns * SLICE);
+        // Time spent waiting for its minimum of workers earns it one turn at most.
+        *served = (*served).max(turns.saturating_sub(1) * SLICE);
+        if self.stage.as_ref().is_some_and(|stage| stage.workers() > 0) {
+            *served += elapsed;
+        }
+        let most = match plan::next(job) {
+            Next::Train(spec) => spec.batches().lanes_in(0),
+            Next::Map(stage) => stage.parts - stage.parts_done(job),
+            Next::Done => 0,
+        } as usize;
+        let min_workers = job.options.min_workers as usize;
+        let (least, asked) =
+            if job.has_started() { (1, min_workers.min(most)) } else { (min_workers, min_workers) };
+        Some(Claim { order: job.order, turns: self.turns()?, least, asked, most })
+    }
+
+    pub fn turns(&self) -> Option<u32> {
+        self.served.map(|served| served.div_duration_f64(SLICE) as u32)
+    }
+
+    /// Deals all that its share of the workers can do now.
+    pub fn advance(&mut self, cluster: &mut Cluster) {
+        let turn = &mut cluster.turn(&self.name);
+        if self.stage.is_none() && turn.share() == 0 {
+            return;
         }
         if !turn.job().has_started() {
-            if turn.cluster.free_workers() < turn.job().options.min_workers as usize {
-                return true;
+            if turn.available() < turn.job().options.min_workers as usize {
+                return;
             }
             let asked = turn.job().spec.network().and_then(|settings| settings.precision);
             turn.record(Change::Started(asked.unwrap_or(turn.cluster.fastest_precision())));
         }
-
         let stage = match (&mut self.stage, plan::next(turn.job())) {
             (Some(stage), _) => stage,
             (none, Next::Train(spec)) => none.insert(Box::new(Training::new(turn, spec))),
             (none, Next::Map(stage)) => none.insert(Box::new(Mapping::new(turn.job(), stage))),
-            (_, Next::Done) => {
-                let trained = turn.job().model.as_ref().map(|model| model.progress.workers);
-                let workers = trained.filter(|&workers| workers > 0).unwrap_or(self.most_workers);
-                turn.end(Ending::Done { workers });
-                return false;
-            }
+            (_, Next::Done) => return,
         };
         if turn.cluster.now >= self.paused_until {
             stage.advance(turn);
         }
         self.most_workers = self.most_workers.max(stage.workers());
-        true
     }
 
     pub fn reported(&mut self, cluster: &mut Cluster, worker: WorkerId, report: Report) {
@@ -173,7 +219,7 @@ impl Active {
         if status.workers > 0 || trouble.is_some() {
             status.set_state(pb::JobState::Running);
             status.waiting_for = trouble;
-        } else if status.min_workers > 1 && self.stage.is_none() {
+        } else if status.min_workers > 1 && !cluster.ledger.jobs[&self.name].has_started() {
             let (needed, free) = (status.min_workers, cluster.free_workers());
             status.waiting_for = Some(format!("{needed} free workers, of which it has {free}"));
         } else {

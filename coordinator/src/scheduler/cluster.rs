@@ -11,7 +11,7 @@ use fieldmark_common::{
     layout,
     ledger::{Change, Ledger, Record},
     settings::Precision,
-    task::{Order, Task, TaskId, Work},
+    task::{Order, Survivor, Task, TaskId, Work},
 };
 
 use super::{Effect, Timestamp, WorkerId};
@@ -26,8 +26,20 @@ struct Worker {
     heard: Timestamp,
     /// The order of the job that has it.
     job: Option<u64>,
+    /// The jobs' tasks that it has not reported on. Until it has, it gets no other job: it may hang.
+    unreported: BTreeSet<TaskId>,
+    survivor: Option<Survivor>,
+    is_draining: bool,
     next_rest: Duration,
     rests_until: Timestamp,
+}
+
+impl Worker {
+    /// Whether it works for a job, or could.
+    fn is_usable(&self, now: Timestamp) -> bool {
+        !self.is_draining
+            && (self.job.is_some() || self.unreported.is_empty() && self.rests_until <= now)
+    }
 }
 
 pub struct Cluster {
@@ -35,8 +47,9 @@ pub struct Cluster {
     pub now: Timestamp,
     pub stopping: bool,
     pub effects: Vec<Effect>,
+    /// How many workers each job may have, by its order.
+    pub shares: BTreeMap<u64, usize>,
     workers: BTreeMap<WorkerId, Worker>,
-    free: BTreeSet<WorkerId>,
     last_task: TaskId,
 }
 
@@ -47,72 +60,95 @@ impl Cluster {
             now: Timestamp::ZERO,
             stopping: false,
             effects: Vec::new(),
+            shares: BTreeMap::new(),
             workers: BTreeMap::new(),
-            free: BTreeSet::new(),
             last_task: TaskId { term, number: 0 },
         }
     }
 
-    pub fn join(&mut self, worker: WorkerId, fastest: Precision) {
-        self.workers.insert(
-            worker,
-            Worker {
-                fastest,
-                heard: self.now,
-                job: None,
-                next_rest: FIRST_REST,
-                rests_until: self.now,
-            },
-        );
-        self.free.insert(worker);
+    pub fn join(&mut self, id: WorkerId, fastest: Precision, survivor: Option<Survivor>) {
+        let worker = Worker {
+            fastest,
+            heard: self.now,
+            job: None,
+            unreported: BTreeSet::new(),
+            survivor,
+            is_draining: false,
+            next_rest: FIRST_REST,
+            rests_until: self.now,
+        };
+        self.workers.insert(id, worker);
+    }
+
+    fn change(&mut self, worker: WorkerId, change: impl FnOnce(&mut Worker, Timestamp)) {
+        if let Some(worker) = self.workers.get_mut(&worker) {
+            change(worker, self.now);
+        }
     }
 
     pub fn renew(&mut self, worker: WorkerId) {
-        if let Some(worker) = self.workers.get_mut(&worker) {
-            worker.heard = self.now;
-        }
+        self.change(worker, |worker, now| worker.heard = now);
+    }
+
+    pub fn note_report(&mut self, worker: WorkerId, task: TaskId) {
+        self.renew(worker);
+        self.change(worker, |worker, _| _ = worker.unreported.remove(&task));
+    }
+
+    pub fn drain(&mut self, worker: WorkerId) {
+        self.change(worker, |worker, _| worker.is_draining = true);
     }
 
     pub fn rest(&mut self, worker: WorkerId) {
-        if let Some(worker) = self.workers.get_mut(&worker) {
-            worker.rests_until = self.now + worker.next_rest;
+        self.change(worker, |worker, now| {
+            worker.rests_until = now + worker.next_rest;
             worker.next_rest = LONGEST_REST.min(2 * worker.next_rest);
-        }
-    }
-
-    pub fn free_the_rested(&mut self) {
-        let rested = self
-            .workers
-            .iter()
-            .filter(|(_, worker)| worker.job.is_none() && worker.rests_until <= self.now);
-        self.free.extend(rested.map(|(&id, _)| id));
+        });
     }
 
     /// Forgets a worker, and returns the order of the job that had it.
     pub fn leave(&mut self, worker: WorkerId) -> Option<u64> {
-        self.free.remove(&worker);
         self.workers.remove(&worker)?.job
     }
 
+    fn such_that(
+        &self,
+        test: impl Fn(&Worker) -> bool,
+    ) -> impl Iterator<Item = (WorkerId, &Worker)> {
+        self.workers
+            .iter()
+            .filter(move |(_, worker)| test(worker))
+            .map(|(&id, worker)| (id, worker))
+    }
+
     pub fn silent_for(&self, lease: Duration) -> Vec<WorkerId> {
-        let silent = self.workers.iter().filter(|(_, worker)| worker.heard + lease < self.now);
-        silent.map(|(&id, _)| id).collect()
+        self.such_that(|worker| worker.heard + lease < self.now).map(|(id, _)| id).collect()
     }
 
-    /// The workers that are not resting, each with whether a job has it.
-    pub fn healthy_workers(&self) -> impl Iterator<Item = (WorkerId, bool)> {
-        let healthy = self.workers.iter().filter(|(_, worker)| worker.rests_until <= self.now);
-        healthy.map(|(&id, worker)| (id, worker.job.is_some()))
+    /// The draining workers that no job has any more.
+    pub fn drained(&self) -> Vec<WorkerId> {
+        self.such_that(|worker| worker.is_draining && worker.job.is_none())
+            .map(|(id, _)| id)
+            .collect()
     }
 
-    /// How many workers a job could take now.
+    /// The workers that can be shared out, each with whether a job has it.
+    pub fn usable(&self) -> impl Iterator<Item = (WorkerId, bool)> {
+        self.such_that(|worker| worker.is_usable(self.now))
+            .map(|(id, worker)| (id, worker.job.is_some()))
+    }
+
+    fn free(&self) -> impl Iterator<Item = (WorkerId, &Worker)> {
+        self.such_that(|worker| worker.job.is_none() && worker.is_usable(self.now))
+    }
+
     pub fn free_workers(&self) -> usize {
-        if self.stopping { 0 } else { self.free.len() }
+        self.free().count()
     }
 
     /// Mixed precision, if it is the fastest on every free worker.
     pub fn fastest_precision(&self) -> Precision {
-        let all_bf16 = self.free.iter().all(|id| self.workers[id].fastest == Precision::Bf16);
+        let all_bf16 = self.free().all(|(_, worker)| worker.fastest == Precision::Bf16);
         if all_bf16 { Precision::Bf16 } else { Precision::F32 }
     }
 
@@ -120,6 +156,14 @@ impl Cluster {
         let retired = self.ledger.apply(record.clone());
         self.effects.push(Effect::Record(record));
         self.effects.extend(retired.iter().map(|blob| Effect::Delete(blob.key())));
+    }
+
+    /// Sends a task that does not keep its worker from any job.
+    pub fn send(&mut self, worker: WorkerId, job: &Name, work: Work) -> TaskId {
+        self.last_task.number += 1;
+        let task = Box::new(Task { id: self.last_task, job: job.clone(), work });
+        self.effects.push(Effect::Send(worker, Order::Task(task)));
+        self.last_task
     }
 
     pub fn turn<'a>(&'a mut self, name: &'a Name) -> Turn<'a> {
@@ -142,40 +186,75 @@ impl Turn<'_> {
         self.cluster.record(Record::Changed { job: self.name.clone(), change });
     }
 
+    pub fn share(&self) -> usize {
+        self.cluster.shares.get(&self.job().order).copied().unwrap_or(0)
+    }
+
+    /// The job's workers that are not draining.
+    fn held(&self) -> usize {
+        let order = Some(self.job().order);
+        self.cluster.such_that(|worker| worker.job == order && !worker.is_draining).count()
+    }
+
+    /// How many more workers the job could take now.
+    pub fn available(&self) -> usize {
+        self.share().saturating_sub(self.held()).min(self.cluster.free_workers())
+    }
+
+    /// Those of `workers` that the job must give up when it can: the draining, and the last of the
+    /// others if it has more than its share.
+    pub fn leaving(&self, workers: impl Iterator<Item = WorkerId>) -> Vec<WorkerId> {
+        let (mut leaving, staying): (Vec<_>, Vec<_>) =
+            workers.partition(|id| self.cluster.workers[id].is_draining);
+        leaving.extend(staying.into_iter().rev().take(self.held().saturating_sub(self.share())));
+        leaving
+    }
+
+    /// Takes a worker that holds a replica last, since its own job may want it.
     pub fn take_worker(&mut self) -> Option<WorkerId> {
-        if self.cluster.free_workers() == 0 {
-            return None;
-        }
-        let worker = self.cluster.free.pop_first()?;
-        self.cluster.workers.get_mut(&worker)?.job = Some(self.job().order);
-        Some(worker)
+        let (id, _) = self
+            .cluster
+            .free()
+            .min_by_key(|(_, worker)| worker.survivor.is_some())
+            .filter(|_| self.available() > 0)?;
+        self.take(id);
+        Some(id)
+    }
+
+    /// The free worker with the furthest of this job's replicas that `fits`.
+    pub fn survivor(&self, fits: impl Fn(&Survivor) -> bool) -> Option<(WorkerId, Survivor)> {
+        let survivors =
+            self.cluster.free().filter_map(|(id, worker)| Some((id, worker.survivor.as_ref()?)));
+        let ours = survivors.filter(|(_, survivor)| survivor.job == *self.name && fits(survivor));
+        ours.max_by_key(|(_, survivor)| survivor.round).map(|(id, survivor)| (id, survivor.clone()))
+    }
+
+    pub fn take(&mut self, id: WorkerId) {
+        let order = self.job().order;
+        self.cluster.change(id, |worker, _| (worker.job, worker.survivor) = (Some(order), None));
     }
 
     /// Frees a worker for any job, if it is still there.
     pub fn release(&mut self, id: WorkerId) {
         if let Some(worker) = self.cluster.workers.get_mut(&id) {
             worker.job = None;
-            if worker.rests_until <= self.cluster.now {
-                self.cluster.free.insert(id);
-            }
             self.cluster.effects.push(Effect::Send(id, Order::Release));
         }
     }
 
     pub fn release_all(&mut self) {
         let order = Some(self.job().order);
-        let ours = self.cluster.workers.iter().filter(|(_, worker)| worker.job == order);
-        for worker in Vec::from_iter(ours.map(|(&id, _)| id)) {
-            self.release(worker);
+        for id in
+            Vec::from_iter(self.cluster.such_that(|worker| worker.job == order).map(|(id, _)| id))
+        {
+            self.release(id);
         }
     }
 
     pub fn assign(&mut self, worker: WorkerId, work: Work) -> TaskId {
-        self.cluster.last_task.number += 1;
-        let id = self.cluster.last_task;
-        let task = Box::new(Task { id, job: self.name.clone(), work });
-        self.cluster.effects.push(Effect::Send(worker, Order::Task(task)));
-        id
+        let task = self.cluster.send(worker, self.name, work);
+        self.cluster.change(worker, |worker, _| _ = worker.unreported.insert(task));
+        task
     }
 
     pub fn end(&mut self, ending: Ending) {

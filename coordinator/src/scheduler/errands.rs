@@ -25,9 +25,9 @@ impl Errands {
         let load = |&(worker, has_job): &(WorkerId, bool)| {
             (errands(worker) + 2 * usize::from(has_job), has_job)
         };
-        match cluster.healthy_workers().min_by_key(load) {
+        match cluster.usable().min_by_key(load) {
             Some((worker, _)) => {
-                let task = cluster.turn(model).assign(worker, Work::Map(work));
+                let task = cluster.send(worker, model, Work::Map(work));
                 self.0.insert(task, (worker, errand));
             }
             None => cluster
@@ -48,6 +48,10 @@ impl Errands {
         };
         cluster.effects.push(Effect::Answer(errand, answer));
         None
+    }
+
+    pub fn occupy(&self, worker: WorkerId) -> bool {
+        self.0.values().any(|(holder, _)| *holder == worker)
     }
 
     pub fn lose(&mut self, cluster: &mut Cluster, worker: WorkerId) {

@@ -13,13 +13,20 @@ use super::{
     Timestamp, WorkerId,
     cluster::Turn,
     plan::MapStage,
-    stage::{Piece, Setback, Stage},
+    stage::{Patience, Piece, Setback, Stage},
 };
+
+struct Lease {
+    worker: WorkerId,
+    part: u64,
+    dealt: Timestamp,
+}
 
 pub struct Mapping {
     stage: MapStage,
     undealt: BTreeSet<u64>,
-    leases: BTreeMap<TaskId, (WorkerId, u64)>,
+    leases: BTreeMap<TaskId, Lease>,
+    patience: Patience,
     /// Workers between two parts. They stay ours, to keep what they have loaded.
     between: Vec<WorkerId>,
     /// Up to when the job's mapping time counts.
@@ -35,6 +42,7 @@ impl Mapping {
             stage,
             undealt,
             leases: BTreeMap::new(),
+            patience: Patience::default(),
             between: Vec::new(),
             timed_until: Timestamp::ZERO,
         }
@@ -46,19 +54,23 @@ impl Stage for Mapping {
         if self.leases.is_empty() && self.between.is_empty() {
             self.timed_until = turn.cluster.now;
         }
-        while let Some(&part) = self.undealt.first().filter(|_| !turn.cluster.stopping)
+        for worker in turn.leaving(self.between.iter().copied()) {
+            self.between.retain(|&other| other != worker);
+            turn.release(worker);
+        }
+        while let Some(&part) = self.undealt.first()
             && let Some(worker) = self.between.pop().or_else(|| turn.take_worker())
         {
             self.undealt.remove(&part);
             let work = self.stage.work(&turn.cluster.ledger, turn.job(), part);
             let task = turn.assign(worker, Work::Map(work));
-            self.leases.insert(task, (worker, part));
+            self.leases.insert(task, Lease { worker, part, dealt: turn.cluster.now });
         }
         self.between.drain(..).for_each(|worker| turn.release(worker));
     }
 
     fn is_leased(&self, worker: WorkerId, task: TaskId) -> bool {
-        self.leases.get(&task).is_some_and(|&(holder, _)| holder == worker)
+        self.leases.get(&task).is_some_and(|lease| lease.worker == worker)
     }
 
     fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
@@ -82,7 +94,8 @@ impl Stage for Mapping {
             }
             _ => return Err(self.misfit(turn, task)),
         };
-        let (worker, part) = self.leases.remove(&task).expect("the task is leased");
+        let Lease { worker, part, dealt } = self.leases.remove(&task).expect("the task is leased");
+        self.patience.observe(dealt, turn.cluster.now);
         turn.record(Change::PartDone { stage: self.stage.number, part, output, seconds });
         self.timed_until = turn.cluster.now;
         self.between.push(worker);
@@ -94,17 +107,28 @@ impl Stage for Mapping {
             turn.record(Change::PartsRejected);
             turn.end(Ending::Failed(format!("the output of one of its parts is missing or damaged in the store. `fieldmark resume {}` does them again", turn.name)));
         }
-        let (worker, _) = self.leases[&task];
+        let worker = self.leases[&task].worker;
         turn.release(worker);
         self.lose(turn, worker)
     }
 
     fn lose(&mut self, _: &mut Turn, worker: WorkerId) -> Vec<Piece> {
         self.between.retain(|&other| other != worker);
-        let lost = self.leases.extract_if(.., |_, (holder, _)| *holder == worker);
-        let parts = Vec::from_iter(lost.map(|(_, (_, part))| part));
+        let lost = self.leases.extract_if(.., |_, lease| lease.worker == worker);
+        let parts = Vec::from_iter(lost.map(|(_, lease)| lease.part));
         self.undealt.extend(&parts);
         parts.into_iter().map(Piece::Part).collect()
+    }
+
+    fn give_up(&mut self, turn: &mut Turn) -> Option<Vec<Piece>> {
+        let (&task, _) = self
+            .leases
+            .iter()
+            .find(|(_, lease)| self.patience.is_spent(lease.dealt, turn.cluster.now))?;
+        (turn.cluster.usable().count() > 1).then(|| {
+            self.patience.double();
+            self.failed(turn, task, FailureKind::Worker)
+        })
     }
 
     fn is_over(&self, _: &Job) -> bool {

@@ -10,11 +10,10 @@
 mod active;
 mod cluster;
 mod errands;
-mod history;
 mod mapping;
 mod plan;
 mod refusal;
-mod round;
+mod shares;
 mod stage;
 mod status;
 #[cfg(test)]
@@ -31,7 +30,7 @@ use fieldmark_common::{
     settings::Precision,
     spec::JobSpec,
     store::Key,
-    task::{MapWork, Order, Report},
+    task::{MapWork, Order, Report, Survivor},
 };
 use fieldmark_proto as pb;
 
@@ -54,9 +53,12 @@ pub enum Event {
     Joined {
         worker: WorkerId,
         fastest: Precision,
+        survivor: Option<Box<Survivor>>,
     },
     Heard(WorkerId),
     Reported(WorkerId, Report),
+    /// The worker wants to stop.
+    Draining(WorkerId),
     Left(WorkerId),
     /// Each job may need the one before it. All are accepted, or none.
     Submit {
@@ -70,6 +72,7 @@ pub enum Event {
     /// Somebody follows the job, which is what makes an embedded cluster run it.
     Watch(Name),
     Cancel(Name),
+    Remove(Name),
     Errand {
         errand: ErrandId,
         model: Name,
@@ -86,6 +89,8 @@ pub enum Effect {
     Send(WorkerId, Order),
     /// Close the stream of a worker whose lease has expired.
     Dismiss(WorkerId),
+    /// Close the stream of a worker that has drained.
+    Farewell(WorkerId),
     Answer(ErrandId, Answer),
     Delete(Key),
     DeleteUnder(Key),
@@ -109,9 +114,13 @@ impl OptionChanges {
 
 pub struct Scheduler {
     cluster: Cluster,
-    /// The jobs being run, by their order of acceptance. Free workers go to the oldest.
+    /// The jobs being run, by their order of acceptance.
     active: BTreeMap<u64, Active>,
     errands: Errands,
+    /// When the workers were last shared out.
+    shared_at: Timestamp,
+    /// The fewest turns that a job with workers has had.
+    turns: u32,
 }
 
 impl Scheduler {
@@ -124,13 +133,22 @@ impl Scheduler {
         let unfinished = ledger.jobs.iter().filter(|(_, job)| job.ending.is_none());
         let adopted = unfinished.filter(|_| !term.embedded);
         let active = adopted.map(|(name, job)| (job.order, Active::new(name.clone()))).collect();
-        Self { cluster: Cluster::new(term.number, ledger), active, errands: Errands::default() }
+        Self {
+            cluster: Cluster::new(term.number, ledger),
+            active,
+            errands: Errands::default(),
+            shared_at: Timestamp::ZERO,
+            turns: 0,
+        }
     }
 
     pub fn step(&mut self, now: Timestamp, event: Event) -> Result<Vec<Effect>, Refusal> {
         self.cluster.now = now;
         match event {
-            Event::Joined { worker, fastest } => self.cluster.join(worker, fastest),
+            Event::Joined { worker, fastest, survivor } => {
+                self.cluster.join(worker, fastest, survivor.map(|held| *held))
+            }
+            Event::Draining(worker) => self.cluster.drain(worker),
             Event::Heard(worker) => {
                 self.cluster.renew(worker);
                 return Ok(Vec::new());
@@ -144,17 +162,57 @@ impl Scheduler {
             Event::Errand { errand, model, work } => {
                 self.errands.start(&mut self.cluster, errand, &model, *work)
             }
+            Event::Remove(job) => self.cluster.record(Record::Removed(self.removable(&job)?)),
             Event::Stop => self.cluster.stopping = true,
             Event::Tick => {
-                self.cluster.free_the_rested();
                 for worker in self.cluster.silent_for(LEASE) {
                     self.cluster.effects.push(Effect::Dismiss(worker));
                     self.lose(worker);
                 }
             }
         }
-        self.active.retain(|_, active| active.advance(&mut self.cluster));
+        self.active.retain(|_, active| active.settle(&mut self.cluster));
+        self.share_out();
+        self.active.values_mut().for_each(|active| active.advance(&mut self.cluster));
+        for worker in
+            self.cluster.drained().into_iter().filter(|&worker| !self.errands.occupy(worker))
+        {
+            self.cluster.leave(worker);
+            self.cluster.effects.push(Effect::Farewell(worker));
+        }
         Ok(std::mem::take(&mut self.cluster.effects))
+    }
+
+    fn share_out(&mut self) {
+        let Cluster { ledger, now, stopping, .. } = &self.cluster;
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.shared_at, *now));
+        // A job that gets no worker, as for want of its minimum, must not hold the count back.
+        let running =
+            self.cluster.shares.keys().filter_map(|order| self.active.get(order)?.turns());
+        let turns = running.min().unwrap_or(self.turns);
+        self.turns = turns;
+        let claims =
+            self.active.values_mut().filter_map(|active| active.claim(ledger, elapsed, turns));
+        let workers = if *stopping { 0 } else { self.cluster.usable().count() };
+        self.cluster.shares = shares::share_out(claims.collect(), workers);
+    }
+
+    /// What would be removed with a job: the two that a `run` owns, and the evaluations of all.
+    pub fn removable(&self, name: &Name) -> Result<Vec<Name>, Refusal> {
+        let mut gone = self.with_its_own(name)?;
+        for (other, job) in self.ledger().jobs_in_order() {
+            match job.spec.needs().filter(|needed| gone.contains(needed) && !gone.contains(other)) {
+                Some(_) if matches!(job.spec, JobSpec::Evaluate { .. }) => gone.push(other.clone()),
+                Some(needed) => {
+                    return Err(Refusal::Needed { job: needed.clone(), by: other.clone() });
+                }
+                None => {}
+            }
+        }
+        match gone.iter().rfind(|name| self.ledger().jobs[name].ending.is_none()) {
+            Some(unfinished) => Err(Refusal::Unfinished(unfinished.clone())),
+            None => Ok(gone),
+        }
     }
 
     /// Whether, after [`Event::Stop`], all that can be saved has been.
@@ -255,7 +313,7 @@ impl Scheduler {
     }
 
     fn reported(&mut self, worker: WorkerId, report: Report) {
-        self.cluster.renew(worker);
+        self.cluster.note_report(worker, report.id);
         let Some(report) = self.errands.reported(&mut self.cluster, report) else { return };
         let Some(job) = self.cluster.ledger.jobs.get(&report.job) else {
             return;

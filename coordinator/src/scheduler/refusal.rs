@@ -1,10 +1,6 @@
 //! Why a client's request is refused.
 
-use fieldmark_common::{
-    Name,
-    job::Job,
-    spec::{JobSpec, LabelSource},
-};
+use fieldmark_common::{Name, job::Job, spec::JobSpec};
 use serde_json::{Value, json};
 
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +16,10 @@ pub enum Refusal {
         "{MAX_UNFINISHED} jobs are unfinished, which is the limit; wait for some, or cancel them"
     )]
     TooManyJobs,
+    #[error("the job {0} is unfinished; `fieldmark cancel {0}` stops it")]
+    Unfinished(Name),
+    #[error("the job {by} needs {job}; remove that first")]
+    Needed { job: Name, by: Name },
 }
 
 pub const MAX_UNFINISHED: usize = 1000;
@@ -37,13 +37,7 @@ fn differences(old: &JobSpec, new: &JobSpec) -> Vec<String> {
     if old.kind() != new.kind() {
         return vec![format!("it was made by `{}`", old.kind())];
     }
-    let dataset = |spec: &JobSpec| match spec {
-        JobSpec::Label { source: LabelSource::Dataset { pictures, .. }, .. } => {
-            Some(pictures.dataset)
-        }
-        _ => spec.trains_on().or(spec.tests_on()).map(|pictures| pictures.dataset),
-    };
-    let mut found = match (dataset(old), dataset(new)) {
+    let mut found = match (old.datasets().next(), new.datasets().next()) {
         (Some(then), Some(now)) if then != now => vec![format!(
             "the dataset's pictures, labels, splits or boxes are others ({then:.12} then, {now:.12} now)"
         )],

@@ -1,12 +1,14 @@
 //! What the kinds of stage have in common.
 
+use std::time::Duration;
+
 use fieldmark_common::{
     job::Job,
     task::{FailureKind, Output, TaskId},
 };
 use fieldmark_proto as pb;
 
-use super::{WorkerId, cluster::Turn};
+use super::{Timestamp, WorkerId, cluster::Turn};
 
 /// A piece of work whose attempts are counted, in whatever task it is dealt.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +33,33 @@ pub struct Setback {
     pub cause: String,
 }
 
+/// Says when a task is overdue, since a worker that hangs still sends heartbeats.
+#[derive(Default)]
+pub struct Patience {
+    longest: Option<Duration>,
+    /// Each task given up on doubles it, so that one that is only slow is done in the end.
+    doublings: u32,
+}
+
+impl Patience {
+    const LEAST: Duration = Duration::from_secs(20);
+    /// Until a task of the stage has finished.
+    const FIRST: Duration = Duration::from_secs(600);
+
+    pub fn observe(&mut self, dealt: Timestamp, now: Timestamp) {
+        self.longest = self.longest.max(Some(now.saturating_sub(dealt)));
+    }
+
+    pub fn is_spent(&self, dealt: Timestamp, now: Timestamp) -> bool {
+        let usual = self.longest.map_or(Self::FIRST, |longest| Self::LEAST.max(5 * longest));
+        now.saturating_sub(dealt) > usual * (1 << self.doublings.min(8))
+    }
+
+    pub fn double(&mut self) {
+        self.doublings += 1;
+    }
+}
+
 /// A part of a job that leases tasks to workers.
 pub trait Stage: Send {
     /// Takes and releases workers, and deals whatever can be dealt now.
@@ -43,6 +72,8 @@ pub trait Stage: Send {
     fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece>;
     /// Takes back all that a lost worker held.
     fn lose(&mut self, turn: &mut Turn, worker: WorkerId) -> Vec<Piece>;
+    /// Gives up on a worker whose task is overdue, if another could do it.
+    fn give_up(&mut self, turn: &mut Turn) -> Option<Vec<Piece>>;
     /// Deletes what only this stage could have used.
     fn close(&mut self, _turn: &mut Turn) {}
     fn is_over(&self, job: &Job) -> bool;

@@ -1,11 +1,14 @@
 mod pipeline;
+mod storm;
 mod world;
 
 use std::time::Duration;
 
-use fieldmark_common::task::{Failure, FailureKind, Report};
+use fieldmark_common::{
+    spec::JobSpec,
+    task::{Failure, FailureKind, Report},
+};
 use fieldmark_proto::JobState;
-use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 
 use self::world::{World, job, spec, submit};
 use super::{Event, OptionChanges, WorkerId};
@@ -228,52 +231,75 @@ fn the_same_name_with_other_settings_is_refused_with_the_differences() {
 }
 
 #[test]
-fn seeded_storms_of_failures_end_with_the_calm_weights() {
-    for seed in 0..2000 {
-        let outcome = std::panic::catch_unwind(|| storm(&mut StdRng::seed_from_u64(seed)));
-        assert!(outcome.is_ok(), "seed {seed}");
+fn a_successor_adopts_a_surviving_replica_and_repeats_no_step() {
+    let mut world = World::new(3, 3);
+    world.tell(Event::Resume {
+        job: job(),
+        options: OptionChanges { checkpoint_seconds: Some(3600), ..Default::default() },
+    });
+    world.run_until(at_step(15));
+    world.restart(false);
+    world.add_worker();
+    std::mem::take(&mut world.cut_off).into_iter().for_each(|worker| world.connect(worker));
+    assert!(world.status().step >= 14, "{:?}", world.status());
+    world.finish();
+}
+
+#[test]
+fn a_draining_worker_leaves_between_rounds_and_the_last_one_saves_first() {
+    let mut world = World::new(2, 2);
+    world.tell(Event::Resume {
+        job: job(),
+        options: OptionChanges { checkpoint_seconds: Some(3600), ..Default::default() },
+    });
+    world.run_until(at_step(5));
+    world.tell(Event::Draining(SECOND));
+    world.run_until(|world| world.workers.len() == 1);
+    assert_eq!((world.status().step, world.status().checkpoint_step), (6, None));
+    world.tell(Event::Draining(FIRST));
+    world.run_until(|world| world.workers.is_empty());
+    assert_eq!(
+        (world.status().checkpoint_step, world.status().waiting_for()),
+        (Some(7), "a free worker")
+    );
+    world.add_worker();
+    world.finish();
+}
+
+#[test]
+fn a_worker_that_hangs_with_its_heart_beating_is_left_behind_in_any_stage() {
+    let is_testing = |world: &World| world.ledger.jobs[&job()].parts.contains_key(&0);
+    for hang_when in [&at_step(3) as &dyn Fn(&World) -> bool, &is_testing] {
+        let mut world = World::new(2, 2);
+        world.run_until(hang_when);
+        world.workers.get_mut(&SECOND).unwrap().hangs = true;
+        let hung = world.now;
+        world.finish();
+        assert!((20..45).contains(&(world.now - hung).as_secs()), "{:?}", world.now - hung);
     }
 }
 
-/// Workers come, go and fail, reports arrive late and twice, and the coordinator restarts.
-fn storm(random: &mut StdRng) {
-    let mut world = World::new(random.random_range(1..4), 1);
-    let mut in_flight = Vec::new();
-    for _ in 0..random.random_range(0..600) {
-        let worker = world.workers.keys().copied().choose(random);
-        match (random.random_range(0..200), worker) {
-            (0..5, _) | (_, None) => world.add_worker(),
-            (5..9, Some(worker)) => world.kill(worker),
-            (9, _) => {
-                world.restart(false);
-                in_flight.clear();
-            }
-            (10, _) => {
-                world.tell(Event::Cancel(job()));
-                world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
-            }
-            (11..14, Some(worker)) => {
-                let outcome = Err(Failure { kind: FailureKind::Store, message: String::new() });
-                in_flight.extend(
-                    world.work(worker).map(|report| (worker, Report { outcome, ..report })),
-                );
-            }
-            (14..30, _) => world.pass(Duration::from_millis(400)),
-            (30..120, Some(worker)) => {
-                in_flight.extend(world.work(worker).map(|report| (worker, report)))
-            }
-            (draw, _) if !in_flight.is_empty() => {
-                let index = random.random_range(0..in_flight.len());
-                let (worker, report) =
-                    if draw < 130 { in_flight[index].clone() } else { in_flight.remove(index) };
-                world.tell(Event::Reported(worker, report));
-            }
-            _ => {}
-        }
-    }
-    in_flight.into_iter().for_each(|(worker, report)| world.tell(Event::Reported(worker, report)));
-    // Bad luck can use up a task's attempts.
-    world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
-    world.add_worker();
-    world.finish();
+#[test]
+fn a_task_that_hangs_every_worker_fails_the_job_and_spares_the_rest() {
+    let mut world = World::new(1, 1);
+    world.run_until(at_step(3));
+    world.workers.get_mut(&FIRST).unwrap().hangs = true;
+    (0..6).for_each(|_| world.add_worker());
+    (0..100).for_each(|_| world.pass(Duration::from_secs(20)));
+    assert!(world.status().error().contains("hung"), "{:?}", world.status());
+    assert_eq!(world.workers.values().filter(|worker| worker.orders.is_empty()).count(), 2);
+}
+
+#[test]
+fn the_number_of_unfinished_jobs_is_limited() {
+    let mut world = World::new(0, 1);
+    let mut submit = |number: usize| {
+        let jobs = vec![(number.to_string().parse().unwrap(), JobSpec::Train(spec()))];
+        world
+            .scheduler
+            .step(Duration::ZERO, Event::Submit { jobs, options: OptionChanges::default() })
+            .is_ok()
+    };
+    assert_eq!((1..).find(|&number| !submit(number)), Some(1000));
+    assert!(submit(1));
 }

@@ -1,5 +1,7 @@
 //! Jobs that need other jobs.
 
+use std::time::Duration;
+
 use fieldmark_common::{
     Name,
     dataset::{Selection, Split},
@@ -77,4 +79,49 @@ fn a_damaged_part_fails_the_run_with_its_cause_and_resuming_makes_it_again() {
     assert!(world.status().error().contains("damaged"), "{:?}", world.status());
     world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
     assert_eq!(finish(&mut world), finish(&mut World::with(jobs(), 3, 1)));
+}
+
+#[test]
+fn a_short_job_does_not_wait_for_a_long_training_which_loses_at_most_a_step() {
+    for workers in 1..=4 {
+        let mut world = World::with(jobs(), workers, 1);
+        world.run_until(|world| world.status().step >= 3);
+        let (_, label) = jobs().swap_remove(1);
+        world.tell(Event::Submit {
+            jobs: vec![(name("short"), label)],
+            options: OptionChanges::default(),
+        });
+        world.run_until(|world| status(world, "short").has_ended());
+        assert!((3..15).contains(&world.status().step), "{:?}", world.status());
+        finish(&mut world);
+    }
+}
+
+#[test]
+fn two_trainings_on_one_worker_take_turns() {
+    let mut world = World::new(1, 1);
+    world.tell(Event::Submit {
+        jobs: vec![(name("twin"), JobSpec::Train(spec()))],
+        options: OptionChanges::default(),
+    });
+    let worker = *world.workers.keys().next().unwrap();
+    while !status(&world, "twin").has_ended() && !world.status().has_ended() {
+        world.pass(Duration::from_secs(4));
+        world.pass(Duration::from_secs(4));
+        let report = world.work(worker).unwrap();
+        world.tell(Event::Reported(worker, report));
+    }
+    assert!(["job", "twin"].iter().all(|job| status(&world, job).step > 10));
+}
+
+#[test]
+fn a_job_is_removed_with_its_own_and_not_while_it_is_needed() {
+    let mut world = World::with(jobs(), 1, 1);
+    let refusal =
+        |world: &World, job| world.scheduler.removable(&name(job)).unwrap_err().to_string();
+    assert!(refusal(&world, "job").contains("job is unfinished"));
+    finish(&mut world);
+    assert!(refusal(&world, "detector").contains("the job boxes needs detector"));
+    world.tell(Event::Remove(job()));
+    assert!(world.ledger.jobs.is_empty());
 }

@@ -4,7 +4,7 @@
 //! number is right only if every lane of every round was computed once, on the right weights.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
     ops::Range,
     time::Duration,
@@ -20,8 +20,8 @@ use fieldmark_common::{
     spec::{JobSpec, TrainSpec},
     store::Key,
     task::{
-        Action, Computed, Failure, FailureKind, MapWork, Operation, Order, Output, Report, Task,
-        TrainWork, Upload, Work,
+        Action, Computed, Failure, FailureKind, MapWork, Operation, Order, Origin, Output, Report,
+        Survivor, Task, TrainWork, Upload, Work,
     },
 };
 use fieldmark_proto as pb;
@@ -93,6 +93,17 @@ pub fn expected_weights() -> String {
 pub struct Worker {
     pub orders: VecDeque<Order>,
     pub replica: Option<Replica>,
+    /// The replica's job and origin.
+    training: Option<(Name, Origin)>,
+    /// It sends heartbeats, and does nothing else.
+    pub hangs: bool,
+}
+
+impl Worker {
+    fn survivor(&self) -> Option<Survivor> {
+        let (job, origin) = self.training.clone()?;
+        Some(Survivor { job, origin, round: self.replica?.round })
+    }
 }
 
 pub struct World {
@@ -102,8 +113,11 @@ pub struct World {
     /// Each object's value is its blob's checksum; here is the round of those that have one.
     pub objects: BTreeMap<String, u64>,
     pub workers: BTreeMap<WorkerId, Worker>,
+    /// Workers that have lost their connection, and may come back.
+    pub cut_off: Vec<Worker>,
     pub uploads: usize,
     pub now: Duration,
+    written: BTreeSet<String>,
     workers_seen: u64,
 }
 
@@ -120,8 +134,10 @@ impl World {
             ledger,
             objects: BTreeMap::new(),
             workers: BTreeMap::new(),
+            cut_off: Vec::new(),
             uploads: 0,
             now: Duration::ZERO,
+            written: BTreeSet::new(),
             workers_seen: 0,
         };
         (0..workers).for_each(|_| world.add_worker());
@@ -141,10 +157,11 @@ impl World {
         Scheduler::new(ledger.clone())
     }
 
-    /// Kills the coordinator and every worker, and starts another coordinator.
+    /// Kills the coordinator, which cuts every worker off, and starts another.
     pub fn restart(&mut self, embedded: bool) {
+        self.now = Duration::ZERO;
         self.scheduler = Self::take_over(&mut self.ledger, embedded);
-        self.workers.clear();
+        self.cut_off.extend(std::mem::take(&mut self.workers).into_values());
         self.objects.retain(|key, _| !key.starts_with(layout::EXCHANGE));
     }
 
@@ -153,28 +170,64 @@ impl World {
     }
 
     pub fn tell(&mut self, event: Event) {
-        for effect in self.scheduler.step(self.now, event).unwrap() {
-            match effect {
-                Effect::Record(record) => drop(self.ledger.apply(record)),
-                Effect::Send(worker, order) => {
-                    self.workers.get_mut(&worker).unwrap().orders.push_back(order)
-                }
-                Effect::Dismiss(worker) => drop(self.workers.remove(&worker)),
-                Effect::Answer(..) => {}
-                Effect::Delete(key) => drop(self.objects.remove(key.as_ref())),
-                Effect::DeleteUnder(key) => {
-                    self.objects.retain(|other, _| !other.starts_with(key.as_ref()))
-                }
-            }
-        }
+        let effects = self.scheduler.step(self.now, event).unwrap();
+        effects.into_iter().for_each(|effect| self.perform(effect));
         assert_eq!(&self.ledger, self.scheduler.ledger(), "a decision went unrecorded");
     }
 
+    pub fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::Record(record) => {
+                self.ledger.apply(record);
+                // The log names only what is in the store.
+                for job in self.ledger.jobs.values() {
+                    let newest = job.checkpoints.last().map(|checkpoint| &checkpoint.blob);
+                    for blob in
+                        newest.into_iter().chain(job.model.as_ref().map(|model| &model.card))
+                    {
+                        assert!(
+                            self.written.contains(&blob.key),
+                            "{} was published before it was written",
+                            blob.key
+                        );
+                    }
+                }
+            }
+            Effect::Send(worker, order) => {
+                self.workers.get_mut(&worker).unwrap().orders.push_back(order)
+            }
+            Effect::Dismiss(worker) => self.cut_off.extend(self.workers.remove(&worker)),
+            Effect::Farewell(worker) => drop(self.workers.remove(&worker)),
+            Effect::Answer(..) => {}
+            Effect::Delete(key) => self.delete(|other| other == key.as_ref()),
+            Effect::DeleteUnder(key) => self.delete(|other| other.starts_with(&format!("{key}/"))),
+        }
+    }
+
+    fn delete(&mut self, is_deleted: impl Fn(&str) -> bool) {
+        self.objects.retain(|key, _| !is_deleted(key));
+        for job in self.ledger.jobs.values() {
+            let checkpoints = job.checkpoints.iter().map(|checkpoint| &checkpoint.blob);
+            for blob in
+                checkpoints.chain(job.parts.values().flat_map(|parts| parts.values().flatten()))
+            {
+                assert!(!is_deleted(&blob.key), "{} was deleted while the log names it", blob.key);
+            }
+        }
+    }
+
     pub fn add_worker(&mut self) {
+        self.connect(Worker::default());
+    }
+
+    /// A worker joins, with what it holds from its last connection.
+    pub fn connect(&mut self, mut state: Worker) {
+        state.orders.clear();
+        let survivor = state.survivor().map(Box::new);
         self.workers_seen += 1;
         let worker = WorkerId(self.workers_seen);
-        self.workers.insert(worker, Worker::default());
-        self.tell(Event::Joined { worker, fastest: Precision::Bf16 });
+        self.workers.insert(worker, state);
+        self.tell(Event::Joined { worker, fastest: Precision::Bf16, survivor });
     }
 
     pub fn kill(&mut self, worker: WorkerId) {
@@ -221,7 +274,7 @@ impl World {
     /// Does a worker's next task.
     pub fn work(&mut self, worker: WorkerId) -> Option<Report> {
         let task = loop {
-            let holder = self.workers.get_mut(&worker)?;
+            let holder = self.workers.get_mut(&worker).filter(|holder| !holder.hangs)?;
             match holder.orders.pop_front()? {
                 Order::Task(task) => break *task,
                 Order::Release => holder.replica = None,
@@ -274,7 +327,8 @@ impl World {
     }
 
     fn write(&mut self, key: Key, value: u64, round: u64) -> Blob {
-        assert!(self.objects.insert(key.to_string(), round).is_none(), "{key} was written twice");
+        assert!(self.written.insert(key.to_string()), "{key} was written twice");
+        self.objects.insert(key.to_string(), round);
         Blob { key: key.into(), checksum: value }
     }
 
@@ -286,7 +340,10 @@ impl World {
     }
 
     fn train(&mut self, worker: WorkerId, task: &Task, work: TrainWork) -> Result<Output, Failure> {
-        let held = self.workers.get_mut(&worker).unwrap().replica.take();
+        let holder = self.workers.get_mut(&worker).unwrap();
+        let held = holder.replica.take();
+        let training =
+            work.origin.clone().map(|origin| (task.job.clone(), origin)).or(holder.training.take());
         let mut replica = match work.origin.map(|origin| origin.checkpoint) {
             Some(Some(blob)) => Replica {
                 round: self.read(&blob, FailureKind::Checkpoint)?,
@@ -297,6 +354,9 @@ impl World {
                 held.ok_or(Failure { kind: FailureKind::Worker, message: "no replica".into() })?
             }
         };
+        let (name, mut origin) = training.unwrap();
+        assert_eq!(name, task.job, "a replica of another job was used");
+        let first = replica.round;
         for update in work.updates {
             for upload in &update {
                 assert_eq!(self.read(&upload.blob, FailureKind::Worker)?, replica.round);
@@ -338,7 +398,10 @@ impl World {
                 })
             }
         };
-        self.workers.get_mut(&worker).unwrap().replica = Some(replica);
+        (first..replica.round)
+            .for_each(|step| origin.progress.add_step(&spec().batches(), step, 1.0));
+        let holder = self.workers.get_mut(&worker).unwrap();
+        (holder.replica, holder.training) = (Some(replica), Some((name, origin)));
         Ok(output)
     }
 }

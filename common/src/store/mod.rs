@@ -1,5 +1,7 @@
 //! The object store, which holds all of a cluster's durable state.
 
+mod bucket;
+
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -11,16 +13,14 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 pub use object_store::path::Path as Key;
 use object_store::{
-    ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey},
-    local::LocalFileSystem,
-    memory::InMemory,
-    prefix::PrefixStore,
+    ObjectStore, ObjectStoreExt, PutMode, PutPayload, local::LocalFileSystem, memory::InMemory,
 };
 use url::Url;
 
-/// A request that cannot succeed in this time fails, and its task is tried again elsewhere.
-const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
+/// A server says nothing while it receives, so larger writes are timed by their size instead.
+const LARGE: usize = 1 << 20;
+/// The slowest upload that is waited for, in bytes a second.
+const SLOWEST: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,10 +31,10 @@ pub enum Error {
     #[error("{key} in the store {location} is damaged: its checksum does not match")]
     Damaged { location: String, key: Key },
     #[error("cannot {action} {key} in the store {location}: {cause}")]
-    Request { location: String, action: &'static str, key: Key, cause: Box<object_store::Error> },
+    Request { location: String, action: &'static str, key: Key, cause: String },
     #[error(
         "the store {0} ignores conditional writes (If-None-Match), so two coordinators could \
-         overwrite each other; use one that honours them, such as S3, MinIO or a folder"
+         overwrite each other; use one that honours them, such as S3, GCS, Azure, MinIO or a folder"
     )]
     IgnoresConditions(String),
 }
@@ -54,54 +54,46 @@ pub struct Store {
     objects: Arc<dyn ObjectStore>,
     /// The same objects, without waiting for the disk.
     unsynced: Arc<dyn ObjectStore>,
+    for_large_writes: Option<Arc<dyn ObjectStore>>,
+    secrets: Arc<[String]>,
     location: Arc<str>,
     folder: Option<PathBuf>,
 }
 
 impl Store {
-    /// Opens a folder, creating it if need be, or an `s3://bucket/prefix` URL.
+    /// Opens a folder, creating it if need be, or an `s3://`, `gs://` or `az://bucket/prefix` URL.
     pub fn open(location: &str) -> Result<Self, Error> {
         let opened = match location.split_once("://") {
             None => Self::open_folder(Path::new(location)),
             Some(("file", path)) => Self::open_folder(Path::new(path)),
-            Some(("s3", _)) => Self::open_s3(location, AmazonS3Builder::from_env()),
-            Some((scheme, _)) => {
-                Err(format!("{scheme}:// is not supported; use a folder or s3://").into())
+            // The location is in messages and logs.
+            Some((scheme, rest)) if rest.contains(['@', '?']) => {
+                let cause =
+                    "its URL seems to hold credentials; give those in the cloud's usual variables"
+                        .into();
+                return Err(Error::Open { location: format!("{scheme}://..."), cause });
             }
+            Some(_) => Self::open_bucket(location),
         };
         opened.map_err(|cause| Error::Open { location: location.into(), cause: cause.to_string() })
     }
 
-    fn open_folder(folder: &Path) -> Result<Self, Box<dyn std::error::Error>> {
+    fn open_folder(folder: &Path) -> Result<Self, bucket::Failure> {
         std::fs::create_dir_all(folder)?;
         let objects = || LocalFileSystem::new_with_prefix(folder);
-        Ok(Self {
-            objects: Arc::new(objects()?.with_fsync(true)),
-            unsynced: Arc::new(objects()?),
-            location: folder.to_string_lossy().into(),
-            folder: Some(folder.canonicalize()?),
-        })
+        let synced = Self::over(Arc::new(objects()?.with_fsync(true)), &folder.to_string_lossy());
+        Ok(Self { unsynced: Arc::new(objects()?), folder: Some(folder.canonicalize()?), ..synced })
     }
 
-    fn open_s3(location: &str, s3: AmazonS3Builder) -> Result<Self, Box<dyn std::error::Error>> {
-        use AmazonS3ConfigKey::*;
-        let any_set = |keys: &[_]| keys.iter().any(|key| s3.get_config_value(key).is_some());
-        // With no credentials object_store asks the instance metadata address, which only AWS has.
-        let credentials = [
-            AccessKeyId,
-            WebIdentityTokenFile,
-            ContainerCredentialsFullUri,
-            ContainerCredentialsRelativeUri,
-        ];
-        if any_set(&[Endpoint, S3Endpoint]) && !any_set(&credentials) {
-            return Err("an endpoint is set but no keys are; set AWS_ACCESS_KEY_ID and \
-                        AWS_SECRET_ACCESS_KEY"
-                .into());
-        }
-        let prefix = Key::from_url_path(Url::parse(location)?.path())?;
-        let retry = RetryConfig { retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
-        let bucket = s3.with_url(location).with_retry(retry).build()?;
-        Ok(Self::over(Arc::new(PrefixStore::new(bucket, prefix)), location))
+    fn open_bucket(location: &str) -> Result<Self, bucket::Failure> {
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let (url, variables) = (Url::parse(location)?, Vec::from_iter(variables));
+        Ok(Self {
+            for_large_writes: Some(bucket::client(&url, &variables, Duration::from_secs(3600))?),
+            secrets: bucket::secrets(&variables).into(),
+            ..Self::over(bucket::client(&url, &variables, bucket::SILENCE)?, location)
+        })
     }
 
     pub fn in_memory() -> Self {
@@ -109,7 +101,14 @@ impl Store {
     }
 
     fn over(objects: Arc<dyn ObjectStore>, location: &str) -> Self {
-        Self { unsynced: objects.clone(), objects, location: location.into(), folder: None }
+        Self {
+            unsynced: objects.clone(),
+            objects,
+            for_large_writes: None,
+            location: location.into(),
+            folder: None,
+            secrets: Arc::default(),
+        }
     }
 
     /// The store's folder, unless it is a bucket.
@@ -139,7 +138,19 @@ impl Store {
 
     /// Writes an object whole or not at all, replacing any other.
     pub async fn put(&self, key: &Key, bytes: impl Into<PutPayload>) -> Result<(), Error> {
-        self.objects.put(key, bytes.into()).await.map_err(self.failed("write", key))?;
+        let bytes: PutPayload = bytes.into();
+        let length = bytes.content_length();
+        let written = match self.for_large_writes.as_ref().filter(|_| length > LARGE) {
+            Some(objects) => {
+                let patience =
+                    bucket::RETRY_TIMEOUT + Duration::from_secs((length / SLOWEST) as u64);
+                tokio::time::timeout(patience, objects.put(key, bytes))
+                    .await
+                    .map_err(self.failed("write", key))?
+            }
+            None => self.objects.put(key, bytes).await,
+        };
+        written.map_err(self.failed("write", key))?;
         Ok(())
     }
 
@@ -172,13 +183,13 @@ impl Store {
                 Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
                 other => other,
             };
-            let cause = |io: std::io::Error| object_store::Error::Generic {
-                store: "folder",
-                source: io.into(),
-            };
-            return removed.map_err(cause).map_err(self.failed("delete", prefix));
+            return removed.map_err(self.failed("delete", prefix));
         }
-        let keys = futures::stream::iter(self.list(prefix).await?).map(Ok);
+        self.delete_all(self.list(prefix).await?).await
+    }
+
+    pub async fn delete_all(&self, keys: Vec<Key>) -> Result<(), Error> {
+        let keys = futures::stream::iter(keys).map(Ok);
         keys.try_for_each_concurrent(16, |key| async move { self.delete(&key).await }).await
     }
 
@@ -203,12 +214,15 @@ impl Store {
         }
     }
 
-    fn failed(&self, action: &'static str, key: &Key) -> impl FnOnce(object_store::Error) -> Error {
+    fn failed<E: ToString>(&self, action: &'static str, key: &Key) -> impl FnOnce(E) -> Error {
         move |cause| Error::Request {
             location: self.to_string(),
             action,
             key: key.clone(),
-            cause: Box::new(cause),
+            cause: self
+                .secrets
+                .iter()
+                .fold(cause.to_string(), |text, secret| text.replace(secret, "[secret]")),
         }
     }
 }
@@ -252,9 +266,8 @@ mod tests {
     }
 
     #[test]
-    fn a_custom_endpoint_without_keys_is_refused_before_any_request() {
-        let s3 = AmazonS3Builder::new().with_endpoint("http://127.0.0.1:9");
-        let refusal = Store::open_s3("s3://bucket", s3).err().unwrap();
-        assert!(refusal.to_string().contains("AWS_ACCESS_KEY_ID"));
+    fn a_url_with_credentials_is_refused_without_showing_them() {
+        let refusal = Store::open("s3://key:hunter2@bucket").err().unwrap().to_string();
+        assert!(refusal.contains("credentials") && !refusal.contains("hunter2"), "{refusal}");
     }
 }

@@ -5,11 +5,17 @@
 //!
 //! - A lost member's lanes go to the others, who hold the same state.
 //! - A newcomer loads a checkpoint and replays the updates since, while the others carry on.
+//! - A member that must leave does so between rounds. The last ones first write a checkpoint.
+//! - A replica that outlived its connection is adopted, if it is further on than the members.
 //! - When the last member is lost, or the members' weights differ, the stage goes back to the
 //!   newest checkpoint.
 //!
 //! The history always reaches back to every member's position. That is why members are admitted
 //! only between rounds: a round that one worker does alone leaves no update behind.
+
+mod history;
+mod members;
+mod round;
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
@@ -23,37 +29,21 @@ use fieldmark_common::{
 };
 use fieldmark_proto as pb;
 
+use self::{history::History, members::Member, round::Round};
 use super::{
     Effect, Timestamp, WorkerId,
     cluster::Turn,
-    history::{self, History},
     plan,
-    round::Round,
-    stage::{Piece, Setback, Stage},
+    stage::{Patience, Piece, Setback, Stage},
     status,
 };
-
-/// A newcomer loads in the background, and replays what it missed meanwhile. After that the round
-/// waits for it, so that a slow one cannot make the history grow without end.
-const BACKGROUND_CATCH_UPS: u8 = 2;
-
-struct Member {
-    /// What it starts from, until its first task is sent.
-    origin: Option<Origin>,
-    /// The round of the checkpoint that it started from.
-    loaded: u64,
-    /// The round that its replica will be at once it has done the tasks sent to it.
-    position: u64,
-    catch_ups_left: u8,
-    /// Whether it is dealt lanes.
-    ready: bool,
-}
 
 struct Lease {
     worker: WorkerId,
     /// The first update that the task reads, if it reads any.
     reads_from: Option<u64>,
     action: Action,
+    dealt: Timestamp,
 }
 
 /// A checkpoint that is published once it is written and its round has proved the weights good.
@@ -76,11 +66,15 @@ pub struct Training {
     progress: Progress,
     /// Up to when `progress.seconds` counts.
     timed_until: Timestamp,
-    halted: bool,
+    patience: Patience,
 }
 
 fn saved_round(job: &Job) -> u64 {
     job.checkpoints.last().map_or(0, |checkpoint| checkpoint.round)
+}
+
+fn saved_progress(job: &Job) -> Progress {
+    job.checkpoints.last().map(|saved| saved.progress.clone()).unwrap_or_default()
 }
 
 impl Training {
@@ -94,6 +88,7 @@ impl Training {
                 settings,
                 checkpoint: None,
                 detections: plan::detections(&turn.cluster.ledger, job),
+                progress: Progress::default(),
             },
             batches: spec.batches(),
             members: BTreeMap::new(),
@@ -102,13 +97,9 @@ impl Training {
             round: None,
             pending: None,
             saved_at: now,
-            progress: job
-                .checkpoints
-                .last()
-                .map(|saved| saved.progress.clone())
-                .unwrap_or_default(),
+            progress: saved_progress(job),
             timed_until: now,
-            halted: false,
+            patience: Patience::default(),
         }
     }
 
@@ -125,18 +116,20 @@ impl Training {
             }
             return;
         }
-        if turn.cluster.stopping && (self.pending.is_some() || round <= saved + 1) {
-            self.halted = self.pending.is_none();
+        let must_save = self.let_go(turn);
+        if must_save && self.pending.is_some() {
             return;
         }
+        // The last members' leaving has taken the stage back to its checkpoint.
+        let round = self.history.round();
         self.admit(turn);
         if self.members.is_empty() {
             return;
         }
         // Free workers that found the checkpoint too old need a new one, and all updates after it.
-        let invites = self.has_room() && turn.cluster.free_workers() > 0;
+        let invites = self.has_room() && turn.available() > 0;
         let interval = Duration::from_secs(turn.job().options.checkpoint_seconds.into());
-        let due = invites || turn.cluster.stopping || turn.cluster.now >= self.saved_at + interval;
+        let due = invites || must_save || turn.cluster.now >= self.saved_at + interval;
         let saves = due && self.pending.is_none() && round > saved;
         if saves {
             let writer = self.ready_members()[0];
@@ -152,42 +145,6 @@ impl Training {
         let alone = self.members.len() == 1 && !invites;
         let compares = !alone && (saves || round + 1 == self.batches.steps());
         self.round = Some(Round::new(self.batches.lanes_in(round), alone, compares));
-    }
-
-    fn has_room(&self) -> bool {
-        (self.members.len() as u64) < self.batches.lanes_in(0)
-    }
-
-    fn admit(&mut self, turn: &mut Turn) {
-        let saved = saved_round(turn.job());
-        while self.has_room()
-            && self.history.reaches(saved)
-            && let Some(worker) = turn.take_worker()
-        {
-            let checkpoint = turn.job().checkpoints.last().map(|newest| newest.blob.clone());
-            let member = Member {
-                origin: Some(Origin { checkpoint, ..self.origin.clone() }),
-                loaded: saved,
-                position: saved,
-                catch_ups_left: BACKGROUND_CATCH_UPS,
-                ready: saved == self.history.round(),
-            };
-            self.members.insert(worker, member);
-        }
-    }
-
-    /// The members to deal to, least busy first. With none ready, waiting gains nothing.
-    fn ready_members(&mut self) -> Vec<WorkerId> {
-        if !self.members.values().any(|member| member.ready) {
-            self.members.values_mut().for_each(|member| member.ready = true);
-        }
-        let ready = self.members.iter().filter(|(_, member)| member.ready);
-        let mut ready = Vec::from_iter(ready.map(|(&worker, _)| worker));
-        let computing =
-            self.leases.values().filter(|lease| matches!(lease.action, Action::Compute(_)));
-        let busy = Vec::from_iter(computing.map(|lease| lease.worker));
-        ready.sort_by_key(|worker| busy.iter().filter(|&other| other == worker).count());
-        ready
     }
 
     fn deal_lanes(&mut self, turn: &mut Turn) {
@@ -225,7 +182,7 @@ impl Training {
         };
         let reads_from = (position < round).then_some(position);
         let task = turn.assign(worker, Work::Train(work));
-        self.leases.insert(task, Lease { worker, reads_from, action });
+        self.leases.insert(task, Lease { worker, reads_from, action, dealt: turn.cluster.now });
     }
 
     fn collect(
@@ -238,9 +195,7 @@ impl Training {
         round.collect(lanes, computed);
         if !round.is_unanimous() {
             // The odd one's gradients have gone into every replica since they were last compared.
-            for worker in Vec::from_iter(self.members.keys().copied()) {
-                self.evict(turn, worker);
-            }
+            self.evict_all(turn);
             return Err(Setback {
                 pieces: vec![Piece::Agreement { round: saved_round(turn.job()) }],
                 cause: "the workers' weights came to differ; look for faulty memory".into(),
@@ -254,10 +209,7 @@ impl Training {
 
     fn close_round(&mut self, turn: &mut Turn, round: Round) {
         let (number, now) = (self.history.round(), turn.cluster.now);
-        let epoch = self.batches.epoch(number) as usize;
-        self.progress.epochs.resize(epoch + 1, Default::default());
-        self.progress.epochs[epoch].images += self.batches.images_in(number);
-        self.progress.epochs[epoch].loss += round.loss();
+        self.progress.add_step(&self.batches, number, round.loss());
         self.progress.seconds += now.saturating_sub(self.timed_until).as_secs_f64();
         self.timed_until = now;
         if round.alone {
@@ -275,11 +227,6 @@ impl Training {
         }
     }
 
-    fn evict(&mut self, turn: &mut Turn, worker: WorkerId) -> Vec<Piece> {
-        turn.release(worker);
-        self.lose(turn, worker)
-    }
-
     /// With no replica left, goes back to the newest checkpoint.
     fn rewind(&mut self, turn: &mut Turn) {
         self.history.restart(turn, saved_round(turn.job()));
@@ -289,13 +236,13 @@ impl Training {
         if let Some(unproven) = self.pending.take().and_then(|pending| pending.blob) {
             turn.cluster.effects.push(Effect::Delete(unproven.key()));
         }
-        let saved = turn.job().checkpoints.last().map(|saved| saved.progress.epochs.clone());
-        self.progress.epochs = saved.unwrap_or_default();
+        self.progress.epochs = saved_progress(turn.job()).epochs;
     }
 }
 
 impl Stage for Training {
     fn advance(&mut self, turn: &mut Turn) {
+        self.adopt(turn);
         if self.round.is_none() {
             self.open_round(turn);
         }
@@ -310,6 +257,9 @@ impl Stage for Training {
     fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
         let lease = &self.leases[&task];
         let worker = lease.worker;
+        if matches!(lease.action, Action::Compute(_)) {
+            self.patience.observe(lease.dealt, turn.cluster.now);
+        }
         match (lease.action.clone(), output) {
             (Action::CatchUp, Output::CaughtUp) => {
                 let member = self.members.get_mut(&worker).expect("only members hold leases");
@@ -340,7 +290,7 @@ impl Stage for Training {
     }
 
     fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece> {
-        let Lease { worker, reads_from, ref action } = self.leases[&task];
+        let Lease { worker, reads_from, ref action, .. } = self.leases[&task];
         // Only the upload can have failed, and this may be the only replica.
         let only_saves =
             matches!(action, Action::SaveCheckpoint | Action::SaveModel) && reads_from.is_none();
@@ -381,6 +331,22 @@ impl Stage for Training {
         pieces
     }
 
+    fn give_up(&mut self, turn: &mut Turn) -> Option<Vec<Piece>> {
+        // Only what holds up the round: a load or a save in the background takes as long as it takes.
+        let holds_up =
+            |lease: &&Lease| matches!(lease.action, Action::Compute(_) | Action::SaveModel);
+        let worker = self
+            .leases
+            .values()
+            .filter(holds_up)
+            .find(|lease| self.patience.is_spent(lease.dealt, turn.cluster.now))?
+            .worker;
+        (turn.cluster.usable().count() > 1).then(|| {
+            self.patience.double();
+            self.evict(turn, worker)
+        })
+    }
+
     fn close(&mut self, turn: &mut Turn) {
         self.rewind(turn);
     }
@@ -398,7 +364,7 @@ impl Stage for Training {
     }
 
     fn has_unsaved_work(&self) -> bool {
-        !self.members.is_empty() && !self.halted
+        !self.members.is_empty()
     }
 
     fn describe(&self, status: &mut pb::JobStatus) {

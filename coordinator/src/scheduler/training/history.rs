@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use fieldmark_common::task::{Update, Upload};
 
-use super::{Effect, cluster::Turn};
+use crate::scheduler::{Effect, cluster::Turn};
 
 /// The updates of the rounds just before the current one.
 pub struct History {
