@@ -24,6 +24,12 @@ fn precision(training: &pb::TrainingSummary) -> Option<Precision> {
     Precision::from_wire(training.precision).ok().flatten()
 }
 
+fn parts_of(
+    pb::StepSeconds { loading, computing, updating, waiting }: pb::StepSeconds,
+) -> [(&'static str, f64); 4] {
+    [("loading", loading), ("computing", computing), ("updating", updating), ("waiting", waiting)]
+}
+
 pub fn job_json(job: &pb::JobStatus) -> Value {
     let general = json!({
         "job": job.name,
@@ -34,6 +40,7 @@ pub fn job_json(job: &pb::JobStatus) -> Value {
         "workers": job.workers,
         "waiting_for": job.waiting_for,
         "checkpoint_step": job.checkpoint_step,
+        "advice": job.advice,
     });
     let training = job.training.as_ref().map(|training| {
         json!({
@@ -43,6 +50,10 @@ pub fn job_json(job: &pb::JobStatus) -> Value {
             "epoch_losses": training.epoch_losses,
             "precision": precision(training),
             "lanes": training.lanes,
+            "batch": training.batch,
+            "sync_every": training.sync_every,
+            "lr": training.lr,
+            "step_seconds": training.step_seconds.map(|step| Value::from_iter(parts_of(step))),
         })
     });
     let scores = job.scores.map(|scores| json!(Scores::from(scores)));
@@ -101,6 +112,31 @@ pub fn job_text(job: &pb::JobStatus) -> String {
     }
     if let Some(error) = &job.error {
         line("because", error.clone());
+    }
+    if let Some(advice) = &job.advice {
+        line("advice", advice.clone());
+    }
+    if let Some(pb::TrainingSummary {
+        batch,
+        lanes: lanes @ 1..,
+        sync_every,
+        lr,
+        step_seconds,
+        ..
+    }) = job.training
+    {
+        line(
+            "settings",
+            format!("--batch {batch} --lanes {lanes} --sync-every {sync_every} --lr {}", lr as f32),
+        );
+        if let Some(parts) = step_seconds.map(parts_of) {
+            line(
+                "a step",
+                parts
+                    .map(|(part, seconds)| format!("{:.0} ms {part}", 1000.0 * seconds))
+                    .join(", "),
+            );
+        }
     }
     if let Some(step) = job.checkpoint_step {
         line("checkpoint", format!("step {step}"));

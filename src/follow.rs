@@ -1,5 +1,7 @@
 //! Starts a job and follows it to its end.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use fieldmark_common::{Name, Store, wire::required};
 use fieldmark_coordinator::recorded_status;
@@ -87,7 +89,7 @@ pub async fn follow(
 
 /// Keeps `job` up to date until it ends, across any number of coordinators.
 async fn watch(link: &mut Link, job: &mut pb::JobStatus) -> Result<()> {
-    let mut view = View { progress: Progress::new(), waiting: None };
+    let mut view = View { progress: Progress::new(), waiting: None, advice: HashSet::new() };
     while !job.has_ended() {
         let request = pb::WatchJobRequest { name: job.name.clone() };
         let mut news = link.call(async |jobs| jobs.watch_job(request.clone()).await).await?;
@@ -118,6 +120,8 @@ struct View {
     progress: Progress,
     /// What the job was last said to wait for.
     waiting: Option<String>,
+    /// All that was given.
+    advice: HashSet<String>,
 }
 
 impl View {
@@ -129,6 +133,11 @@ impl View {
             self.progress.say(&format!("{} is waiting for {cause}", job.name));
         }
         self.waiting.clone_from(&job.waiting_for);
+        if let Some(advice) =
+            job.advice.as_ref().filter(|&advice| self.advice.insert(advice.clone()))
+        {
+            self.progress.say(&format!("Advice on {}: {advice}.", job.name));
+        }
         let Some(stage) = &job.stage else { return };
         let mut detail = format!("on {}", plural(job.workers, "worker"));
         if let Some(training) =

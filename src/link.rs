@@ -115,14 +115,12 @@ impl Link {
 
     /// Starts our own workers, if we have an embedded cluster or were asked for some.
     pub fn provide_workers(&mut self, min_workers: u32) {
-        let LocalArgs { local, worker } = self.args;
+        let LocalArgs { local, ref worker } = self.args;
         if let Some(token) = &self.token
             && self.workers.count() == 0
             && (local.is_some() || self.is_embedded())
         {
-            let count = |devices: usize| {
-                local.map_or(devices.max(min_workers as usize), |count| count as usize)
-            };
+            let count = local.unwrap_or(min_workers).max(1) as usize;
             self.workers = LocalWorkers::start(&self.store, token, worker, count);
         }
     }

@@ -17,27 +17,24 @@ pub struct LocalWorkers {
 }
 
 impl LocalWorkers {
-    /// Starts `count(devices)` workers, which take the devices in turn and share the cores.
-    pub fn start(
-        store: &Store,
-        token: &Token,
-        args: WorkerArgs,
-        count: impl FnOnce(usize) -> usize,
-    ) -> Self {
-        let devices = args.device.0.map_or_else(every_device, |device| vec![device]);
-        let count = count(devices.len());
+    /// Starts workers that share the devices and the cores.
+    pub fn start(store: &Store, token: &Token, args: &WorkerArgs, count: usize) -> Self {
+        let given: Option<Vec<_>> = args.device.iter().map(|device| device.0).collect();
+        let devices = given.filter(|given| !given.is_empty()).unwrap_or_else(every_device);
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = args.threads.map_or((cores / count).max(1), NonZeroUsize::get);
         let drain = CancellationToken::new();
-        let run = |&device| {
+        let run = |worker: usize| {
+            let devices =
+                devices.iter().skip(worker % devices.len()).step_by(count).copied().collect();
             fieldmark_worker::run(
                 store.clone(),
                 token.clone(),
-                Options { device, threads },
+                Options { devices, threads },
                 drain.clone(),
             )
         };
-        Self { running: devices.iter().cycle().take(count).map(run).collect(), drain }
+        Self { running: (0..count).map(run).collect(), drain }
     }
 
     pub fn count(&self) -> usize {

@@ -91,7 +91,7 @@ async fn claim_when_vacant(store: &Store, options: &Options) -> Result<Coordinat
 pub async fn worker(store: &Store, args: WorkerArgs) -> Result<Answer> {
     let requested = stop_requested();
     let token = Token::register(store, Scope::Member).await?;
-    let mut worker = LocalWorkers::start(store, &token, args, |_| 1);
+    let mut worker = LocalWorkers::start(store, &token, &args, 1);
     let result = tokio::select! {
         error = worker.failure() => Err(error),
         () = requested => Ok(stopped()),

@@ -30,6 +30,7 @@ fn network(args: &NetworkArgs) -> pb::TrainSettings {
         batch: args.batch,
         lanes: args.lanes,
         sync_every: args.sync_every,
+        nodes: args.nodes,
         optimizer: args.optimizer.map_or(0, Into::into),
         lr: args.lr,
         schedule: args.schedule.map_or(0, Into::into),
@@ -57,7 +58,8 @@ fn classifier(args: &ClassifierArgs) -> pb::TrainSettings {
 
 /// Refuses wrong settings before anything slow is done, and warns of workers that would idle.
 fn checked(given: &pb::TrainSettings, run: &RunArgs) -> Result<TrainSettings, Invalid> {
-    let settings = TrainSettings::try_from(given.clone())?;
+    // What the dataset's size decides is valid for any size.
+    let settings = TrainSettings::resolve(given.clone(), 0)?;
     fieldmark_worker::check_network(&settings, None).map_err(|cause| Invalid(cause.to_string()))?;
     let workers = run.min_workers.max(run.local.local).unwrap_or(1);
     if workers > settings.lanes {
@@ -117,10 +119,10 @@ pub async fn run(store: &Store, args: PipelineArgs) -> Result<Answer> {
     eprintln!("{}", datasets::pack_with_progress(store, request).await?);
     given.weights = provide_weights(store, &settings, &args.classifier.network).await?;
 
-    let pb::TrainSettings { model, weights, seed, precision, .. } = given.clone();
+    let pb::TrainSettings { model, weights, seed, precision, nodes, .. } = given.clone();
     let detector = match args.method {
         Some(Method::Cnn) => {
-            pb::TrainSettings { model, weights, seed, precision, ..Default::default() }
+            pb::TrainSettings { model, weights, seed, precision, nodes, ..Default::default() }
         }
         _ => pb::TrainSettings { seed, ..Default::default() },
     };

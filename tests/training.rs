@@ -85,3 +85,35 @@ fn evaluation_counts_each_image_once_on_any_number_of_workers() {
     assert_eq!(site.json("evaluate job --split train")["images"], 199);
     site.run("evaluate job --split validation").expect_failure(1, "validation split");
 }
+
+#[test]
+fn local_steps_give_the_same_weights_alone_on_two_devices_reduced_and_after_a_stop() {
+    let site = Site::new().with_small_set();
+    let train =
+        "train small --weights none --size 32 --epochs 3 --batch 24 --lanes 6 --sync-every 4";
+    site.checkpoint_after(&format!("{train} --name job"), 8);
+    let runs = ["job --local 2", "one", "devices --device cpu,cpu", "five --local 5"];
+    let jobs = runs.map(|how| site.json(&format!("{train} --name {how}")));
+    for job in &jobs {
+        assert_eq!(
+            (&job["weights_sha256"], &job["top1"], &job["steps"]),
+            (&jobs[0]["weights_sha256"], &jobs[0]["top1"], &27.into())
+        );
+        assert!(job["step_seconds"]["computing"].as_f64() > Some(0.0));
+    }
+    assert!(jobs[0]["epoch_losses"][2].as_f64() < jobs[0]["epoch_losses"][0].as_f64());
+    assert!(site.stored("/exchange/").is_empty());
+}
+
+#[test]
+fn nodes_picks_and_records_settings_and_a_job_that_would_leave_workers_idle_says_so() {
+    let site = Site::new().with_small_set();
+    let _cluster = site.cluster(&[1, 1]);
+    let train = "train small --weights none --size 32 --epochs 400 --detach --min-workers 3";
+    let job = site.json(&format!("{train} --name wide --nodes 8"));
+    assert_eq!(["lanes", "batch", "sync_every"].map(|key| job[key].as_u64().unwrap()), [8, 64, 8]);
+    site.json(&format!("{train} --name job --lanes 1"));
+    site.status_when("it advises", |job| {
+        job["advice"].as_str().is_some_and(|advice| advice.contains("--nodes 2"))
+    });
+}

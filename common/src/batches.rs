@@ -1,4 +1,4 @@
-//! How a training set is cut into steps, and a step into lanes.
+//! How a training set is cut into steps, a step into lanes, and the steps into rounds.
 
 use std::ops::Range;
 
@@ -11,6 +11,7 @@ pub struct Batches {
     batch: u64,
     lanes: u64,
     epochs: u64,
+    sync_every: u64,
 }
 
 impl Batches {
@@ -20,6 +21,7 @@ impl Batches {
             batch: settings.batch.into(),
             lanes: settings.lanes.into(),
             epochs: settings.epochs.into(),
+            sync_every: settings.sync_every.into(),
         }
     }
 
@@ -29,6 +31,27 @@ impl Batches {
 
     pub fn steps(&self) -> u64 {
         self.steps_per_epoch() * self.epochs
+    }
+
+    pub fn rounds(&self) -> u64 {
+        self.steps().div_ceil(self.sync_every)
+    }
+
+    /// A round may span epochs, and the last takes what is left.
+    pub fn steps_of(&self, round: u64) -> Range<u64> {
+        let start = |round: u64| self.steps().min(round * self.sync_every);
+        start(round)..start(round + 1)
+    }
+
+    /// The lanes that any step of a round uses.
+    pub fn lanes_of(&self, round: u64) -> u64 {
+        self.steps_of(round).take(2).map(|step| self.lanes_in(step)).max().unwrap_or(0)
+    }
+
+    /// How many of a round's steps start from the weights of the round before. They need not wait
+    /// for its exchange.
+    pub fn early_steps(&self) -> u64 {
+        self.sync_every / 2
     }
 
     pub fn epoch(&self, step: u64) -> u64 {
@@ -78,7 +101,7 @@ mod tests {
     fn every_epoch_reads_each_position_once_and_no_lane_is_empty() {
         for (images, batch) in (1..40).flat_map(|images| (1..14).map(move |b| (images, b))) {
             for lanes in 1..=batch {
-                let batches = Batches { images, batch, lanes, epochs: 2 };
+                let batches = Batches { images, batch, lanes, epochs: 2, sync_every: 1 };
                 let mut read = Vec::new();
                 for step in batches.steps_per_epoch()..batches.steps() {
                     for lane in 0..batches.lanes_in(step) {
@@ -96,7 +119,15 @@ mod tests {
 
     #[test]
     fn a_short_batch_uses_fewer_lanes() {
-        let batches = Batches { images: 41, batch: 32, lanes: 4, epochs: 1 };
+        let batches = Batches { images: 41, batch: 32, lanes: 4, epochs: 1, sync_every: 1 };
         assert_eq!((batches.lanes_in(0), batches.lanes_in(1)), (4, 2));
+    }
+
+    #[test]
+    fn rounds_span_epochs_and_the_last_takes_what_is_left() {
+        let batches = Batches { images: 41, batch: 32, lanes: 4, epochs: 5, sync_every: 3 };
+        let rounds =
+            (0..batches.rounds()).map(|round| (batches.steps_of(round), batches.lanes_of(round)));
+        assert_eq!(Vec::from_iter(rounds), [(0..3, 4), (3..6, 4), (6..9, 4), (9..10, 2)]);
     }
 }

@@ -42,6 +42,8 @@ impl Token {
     }
 
     pub fn work(&self, channel: Channel) -> WorkerClient {
+        // A newcomer's task lists every upload that it has missed.
         WorkerServiceClient::with_interceptor(channel, self.clone())
+            .max_decoding_message_size(64 << 20)
     }
 }

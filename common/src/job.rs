@@ -1,6 +1,6 @@
 //! Jobs, as the log records them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,15 +26,43 @@ pub struct Progress {
     /// The most workers that shared one step.
     pub workers: u32,
     pub epochs: Vec<EpochProgress>,
+    /// By each round's slowest worker.
+    pub spent: Spent,
 }
 
 impl Progress {
-    /// Counts one step, given its summed loss.
-    pub fn add_step(&mut self, batches: &Batches, step: u64, loss: f64) {
-        let epoch = batches.epoch(step) as usize;
-        self.epochs.resize(epoch + 1, Default::default());
-        self.epochs[epoch].images += batches.images_in(step);
-        self.epochs[epoch].loss += loss;
+    /// Counts one round. Its summed loss is spread evenly over its images.
+    pub fn add_round(&mut self, batches: &Batches, round: u64, loss: f64, spent: Spent) {
+        let images: u64 = batches.steps_of(round).map(|step| batches.images_in(step)).sum();
+        for step in batches.steps_of(round) {
+            let (epoch, in_step) = (batches.epoch(step) as usize, batches.images_in(step));
+            self.epochs.resize(epoch + 1, Default::default());
+            self.epochs[epoch].images += in_step;
+            self.epochs[epoch].loss += loss * (in_step as f64 / images as f64);
+        }
+        self.spent += spent;
+    }
+}
+
+/// Seconds that a worker was busy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub loading: f64,
+    pub computing: f64,
+    pub updating: f64,
+}
+
+impl Spent {
+    pub fn total(self) -> f64 {
+        self.loading + self.computing + self.updating
+    }
+}
+
+impl AddAssign for Spent {
+    fn add_assign(&mut self, other: Self) {
+        self.loading += other.loading;
+        self.computing += other.computing;
+        self.updating += other.updating;
     }
 }
 

@@ -39,8 +39,9 @@ pub fn job_exchange(term: u64, job: &Name) -> Key {
     term_exchange(term).join(job.as_str())
 }
 
-pub fn upload(job: &Name, task: TaskId, round: u64, first_lane: u64) -> Key {
-    job_exchange(task.term, job).join(format!("{round}-{}-{first_lane}", task.number))
+/// One piece of an upload.
+pub fn piece(job: &Name, task: TaskId, round: u64, first_lane: u64, piece: u64) -> Key {
+    job_exchange(task.term, job).join(format!("{round}-{}-{first_lane}-{piece}", task.number))
 }
 
 /// All that a job has stored, gradients apart.

@@ -69,10 +69,10 @@ impl fmt::Display for Change {
             Self::Resumed(_) => write!(f, "resumed"),
             Self::Started(precision) => write!(f, "started in {precision}"),
             Self::Checkpointed(checkpoint) => {
-                write!(f, "checkpointed at step {}", checkpoint.round)
+                write!(f, "checkpointed after {} rounds", checkpoint.round)
             }
             Self::CheckpointRejected { round } => {
-                write!(f, "dropped the damaged checkpoint of step {round}")
+                write!(f, "dropped the damaged checkpoint of round {round}")
             }
             Self::Trained(model) => write!(f, "trained to weights {:.12}", model.weights_sha256),
             Self::PartDone { stage, part, .. } => {

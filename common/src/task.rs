@@ -6,8 +6,8 @@ use std::{fmt, ops::Range};
 use crate::{
     Blob, Digest, Name,
     dataset::Pictures,
-    job::{DetectorScores, Labelled, Progress, Scores},
-    settings::TrainSettings,
+    job::{DetectorScores, Labelled, Progress, Scores, Spent},
+    settings::{Precision, TrainSettings},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +39,16 @@ pub struct Task {
 pub enum Work {
     Train(TrainWork),
     Map(MapWork),
+    Reduce(ReduceWork),
+}
+
+/// Sums some pieces of a round's uploads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReduceWork {
+    pub round: u64,
+    pub precision: Precision,
+    pub first_piece: u64,
+    pub uploads: Update,
 }
 
 /// One part of a stage whose parts are independent.
@@ -105,7 +115,7 @@ pub type Update = Vec<Upload>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Upload {
     pub lanes: Range<u64>,
-    pub blob: Blob,
+    pub pieces: Vec<Blob>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -146,6 +156,8 @@ pub struct Computed {
     pub uploads: Vec<Upload>,
     pub loss: f64,
     pub digest: Option<Digest>,
+    pub spent: Spent,
+    pub width: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

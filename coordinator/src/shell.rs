@@ -1,9 +1,6 @@
 //! The loop that feeds the [`Scheduler`] and performs its effects.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use fieldmark_common::{
     Name, Store,
@@ -14,7 +11,10 @@ use fieldmark_common::{
     task::MapWork,
 };
 use fieldmark_proto as pb;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::Instant,
+};
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 

@@ -15,6 +15,7 @@ use fieldmark_common::{
 };
 use fieldmark_proto as pb;
 use pb::submit_job_request::Kind;
+use tokio::sync::Mutex;
 use tonic::{Code, Status};
 
 use crate::{scheduler::OptionChanges, shell::Handle};
@@ -38,6 +39,11 @@ struct Packed {
 impl Packed {
     fn pictures(&self, selection: Selection) -> Pictures {
         Pictures::new(self.digest, &self.manifest, selection)
+    }
+
+    /// A classifier's.
+    fn settings(&self, given: pb::TrainSettings) -> Result<TrainSettings, Invalid> {
+        TrainSettings::resolve(given, self.manifest.labelled(Split::Train))
     }
 
     fn labelling(&self, detector: Name) -> JobSpec {
@@ -64,14 +70,13 @@ impl Submission<'_> {
         let spec = match required("kind", kind)? {
             Kind::Run(job) => return self.run(parse("name", name)?, job).await,
             Kind::Train(job) => {
-                let settings = TrainSettings::try_from(job.settings.unwrap_or_default())?;
+                let dataset = self.dataset(&job.dataset).await?;
+                let settings = dataset.settings(job.settings.unwrap_or_default())?;
                 let labelled = match &settings.label_job {
                     Some(job) => Some(self.labelled_by(job).await?),
                     None => None,
                 };
-                JobSpec::Train(
-                    self.classifier(&self.dataset(&job.dataset).await?, settings, labelled).await?,
-                )
+                JobSpec::Train(self.classifier(&dataset, settings, labelled).await?)
             }
             Kind::TrainDetector(job) => {
                 self.detector(&self.dataset(&job.dataset).await?, job.method, job.settings).await?
@@ -142,7 +147,7 @@ impl Submission<'_> {
         if given.boxes != 0 {
             return Err(Invalid("a run finds its own boxes; leave `boxes` unset".into()).into());
         }
-        let mut settings = TrainSettings { boxes: Boxes::None, ..given.try_into()? };
+        let mut settings = TrainSettings { boxes: Boxes::None, ..dataset.settings(given)? };
         let mut jobs = Vec::new();
         if dataset.manifest.boxed(Split::Train) > 0 {
             let [detector, boxes] =
@@ -197,6 +202,9 @@ impl Submission<'_> {
         source: Boxes,
         labelled: Option<Digest>,
     ) -> Result<BoxCounts, dataset::Error> {
+        // An index takes a hundred bytes a picture, so only one is held at a time.
+        static TURN: Mutex<()> = Mutex::const_new(());
+        let _turn = TURN.lock().await;
         let mut detected = HashSet::new();
         if let Some(labelled) = labelled {
             let samples = Dataset::load(self.store, &labelled).await?.samples;
@@ -246,7 +254,9 @@ impl Submission<'_> {
                 is_run: false,
             }));
         }
-        if given != (pb::TrainSettings { seed: given.seed, ..Default::default() }) {
+        if given
+            != (pb::TrainSettings { seed: given.seed, nodes: given.nodes, ..Default::default() })
+        {
             return Err(Invalid(
                 "Regionlets take no setting but --seed; the others are for --method cnn".into(),
             )

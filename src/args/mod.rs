@@ -223,7 +223,7 @@ pub struct RunArgs {
     pub local: LocalArgs,
 }
 
-#[derive(Args, Clone, Copy, Default)]
+#[derive(Args, Clone, Default)]
 pub struct LocalArgs {
     /// Run a cluster of N workers inside this command. One of a fitting size is the default on a
     /// folder that no standalone coordinator has used
@@ -255,11 +255,11 @@ pub struct CoordinatorArgs {
     pub tls_ca: Option<PathBuf>,
 }
 
-#[derive(Args, Clone, Copy, Default)]
+#[derive(Args, Clone, Default)]
 pub struct WorkerArgs {
-    /// What a worker computes on
-    #[arg(long, value_name = "auto|cpu|cuda:N", default_value = "auto", value_parser = device)]
-    pub device: Auto<Device>,
+    /// What a worker computes on, or several with commas. auto is every GPU, or else the CPU
+    #[arg(long, value_name = "auto|cpu|cuda:N", default_value = "auto", value_parser = device, value_delimiter = ',')]
+    pub device: Vec<Auto<Device>>,
     /// A worker's threads [default: its share of the cores]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,

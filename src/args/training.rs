@@ -33,7 +33,7 @@ pub struct PipelineArgs {
     /// A CSV to read in place of whatever annotations SOURCE holds
     #[arg(long, value_name = "FILE")]
     pub annotations: Option<PathBuf>,
-    /// The detector. A CNN shares --model, --weights, --seed and --precision [default: regionlet]
+    /// The detector. A CNN shares --model, --weights, --seed, --nodes and --precision [default: regionlet]
     #[arg(long, value_parser = choice::<Method>(), conflicts_with = "boxes")]
     pub method: Option<Method>,
     #[command(flatten)]
@@ -103,9 +103,12 @@ pub struct NetworkArgs {
     /// batches of 32 to 159; lanes of 8 images below that, and of 32 above]
     #[arg(long)]
     pub lanes: Option<u32>,
-    /// Steps between exchanges of gradients; only 1 is accepted
+    /// Steps that each lane takes alone between two exchanges; 1 is exact data parallelism [default: 1]
     #[arg(long, value_name = "H")]
     pub sync_every: Option<u32>,
+    /// Pick --lanes, --batch, --sync-every and --lr, unless given, for this many GPUs or CPU machines
+    #[arg(long, value_name = "N")]
+    pub nodes: Option<u32>,
     /// [default: adamw; sgd for alexnet]
     #[arg(long, value_parser = choice::<Optimizer>())]
     pub optimizer: Option<Optimizer>,

@@ -28,7 +28,7 @@ impl Detector {
         };
         let spec = network::network_spec(&settings, BOX_OUTPUTS);
         Ok(Self::Network(
-            Classifier::load(&spec, machine.device, &weights)?.into(),
+            Classifier::load(&spec, &machine.devices, &weights)?.into(),
             settings.crop(),
         ))
     }
@@ -46,7 +46,9 @@ impl Detector {
             })),
             Self::Network(classifier, spec) => {
                 let mut findings = Vec::new();
-                for files in files.chunks(network::images_in_a_pass(spec.side).div_ceil(2)) {
+                for files in
+                    files.chunks(network::images_in_a_pass(classifier, spec.side).div_ceil(2))
+                {
                     let spec = *spec;
                     let views = read_each(files, |picture, original| {
                         (with_cropper(|cropper| cropper.whole_views(spec, &picture)), original)

@@ -1,52 +1,84 @@
-//! Does a worker's tasks one after another, on a thread of its own, so that heartbeats never wait
-//! for arithmetic.
+//! Does a worker's tasks one after another, apart from its session, so that heartbeats never wait
+//! for arithmetic. Reductions and the fetching of updates do not wait for their turn.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::mpsc,
-};
+use std::panic::AssertUnwindSafe;
 
 use fieldmark_common::{
     Store,
-    task::{Output, Report, Survivor, Task, TrainWork, Work},
+    settings::Precision,
+    task::{Action, MapWork, Origin, Output, Report, Survivor, Task, TrainWork, Work},
 };
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use tokio::{
-    runtime::Handle,
-    sync::{mpsc::UnboundedSender, oneshot},
+use futures::FutureExt;
+use tokio::sync::{
+    mpsc::{self, UnboundedReceiver, UnboundedSender},
+    oneshot,
 };
 
 use crate::{
-    Error, Options,
+    backend::Backend,
+    exchange::{Exchange, Totals},
     fault::Fault,
-    machine::{Lease, Machine, Remainder},
-    mapper::Mapper,
+    machine::{Lease, Remainder},
     trainer::Trainer,
 };
 
 enum Command {
-    Run(Box<Task>, UnboundedSender<Report>),
+    Run(Reporter, Box<Queued>),
     Release,
     Describe(oneshot::Sender<Option<Survivor>>),
 }
 
-pub struct Executor(mpsc::Sender<Command>);
+enum Queued {
+    Train { origin: Option<Origin>, totals: Totals, round: u64, action: Action },
+    Map(MapWork),
+}
+
+/// A task's lease, and the way back to the session that gave it.
+struct Reporter(Lease, UnboundedSender<Report>);
+
+impl Reporter {
+    /// Reports in the background, once the task has ended.
+    fn follow(self, rest: impl Future<Output = Result<Output, Fault>> + Send + 'static) {
+        let Self(Lease { job, task: id }, session) = self;
+        tokio::spawn(async move {
+            let outcome = rest.await.inspect_err(|fault| tracing::info!(%job, "{fault}"));
+            let _ = session.send(Report { id, job, outcome: outcome.map_err(Into::into) });
+        });
+    }
+}
+
+pub struct Executor {
+    commands: UnboundedSender<Command>,
+    exchange: Exchange,
+    /// That of the replica which the tasks so far leave.
+    precision: Precision,
+}
 
 impl Executor {
-    pub fn start(store: Store, options: Options) -> Result<Self, Error> {
-        let pool = ThreadPoolBuilder::new().num_threads(options.threads).build();
-        let pool = pool.map_err(|cause| Error::Threads(cause.into()))?;
-        let machine = Machine { store, device: options.device, runtime: Handle::current() };
-        let (sender, commands) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("executor".into());
-        thread
-            .spawn(move || obey(&machine, &pool, commands))
-            .map_err(|cause| Error::Threads(cause.into()))?;
-        Ok(Self(sender))
+    pub fn start(store: &Store, backend: impl Backend) -> Self {
+        let ((commands, queue), exchange) = (mpsc::unbounded_channel(), Exchange::new(store));
+        tokio::spawn(Loaded { backend, trainer: None, exchange: exchange.clone() }.obey(queue));
+        Self { commands, exchange, precision: Precision::F32 }
     }
 
-    pub fn enqueue(&self, task: Task, reporter: UnboundedSender<Report>) {
-        self.send(Command::Run(Box::new(task), reporter));
+    pub fn enqueue(&mut self, Task { id, job, work }: Task, session: UnboundedSender<Report>) {
+        let (lease, exchange) = (Lease { job, task: id }, self.exchange.clone());
+        let reporter = Reporter(lease.clone(), session);
+        let queued = match work {
+            Work::Reduce(work) => return reporter.follow(exchange.reduce(lease, work)),
+            Work::Map(work) => Queued::Map(work),
+            Work::Train(TrainWork { origin, updates, round, action }) => {
+                let precision = origin.as_ref().and_then(|origin| origin.settings.precision);
+                self.precision = precision.unwrap_or(self.precision);
+                Queued::Train {
+                    origin,
+                    totals: exchange.fetch(updates, self.precision),
+                    round,
+                    action,
+                }
+            }
+        };
+        self.send(Command::Run(reporter, queued.into()));
     }
 
     /// Frees what the tasks so far have loaded.
@@ -55,83 +87,72 @@ impl Executor {
     }
 
     /// The replica that is left once the task under way has ended.
-    pub async fn survivor(&self) -> Option<Survivor> {
+    pub async fn survivor(&mut self) -> Option<Survivor> {
         let (reply, answer) = oneshot::channel();
         self.send(Command::Describe(reply));
-        answer.await.ok().flatten()
+        let survivor = answer.await.ok().flatten()?;
+        self.precision = survivor.origin.settings.precision?;
+        Some(survivor)
     }
 
     fn send(&self, command: Command) {
-        self.0.send(command).expect("the executor outlives its tasks' panics");
+        self.commands.send(command).expect("the executor outlives its tasks' panics");
     }
 }
 
 /// What is kept from one task to the next.
-#[derive(Default)]
-struct Loaded {
-    trainer: Option<Trainer>,
-    mapper: Mapper,
+struct Loaded<B: Backend> {
+    backend: B,
+    trainer: Option<Trainer<B::Learner>>,
+    exchange: Exchange,
 }
 
-/// Tasks run in `pool`, so that all their arithmetic and decoding keeps to the worker's threads.
-fn obey(machine: &Machine, pool: &ThreadPool, commands: mpsc::Receiver<Command>) {
-    let mut loaded = Loaded::default();
-    for command in commands {
-        let (task, reporter) = match command {
-            Command::Run(task, reporter) if !reporter.is_closed() => (task, reporter),
-            Command::Run(..) => continue,
-            Command::Release => {
-                loaded.release();
-                continue;
+impl<B: Backend> Loaded<B> {
+    async fn obey(mut self, mut commands: UnboundedReceiver<Command>) {
+        while let Some(command) = commands.recv().await {
+            match command {
+                Command::Run(Reporter(_, session), _) if session.is_closed() => {}
+                Command::Run(reporter, queued) => {
+                    let started =
+                        AssertUnwindSafe(self.start(&reporter.0, *queued)).catch_unwind().await;
+                    let started = started.unwrap_or_else(|panic| Err(Fault::from_panic(panic)));
+                    reporter.follow(async { started?.await });
+                    if let Some(trainer) = self.trainer.as_mut().filter(|_| commands.is_empty())
+                        && AssertUnwindSafe(trainer.head_start()).catch_unwind().await.is_err()
+                    {
+                        self.trainer = None;
+                    }
+                }
+                Command::Release => self.release(),
+                Command::Describe(reply) => {
+                    drop(reply.send(self.trainer.as_ref().map(Trainer::survivor)))
+                }
             }
-            Command::Describe(reply) => {
-                let _ = reply.send(loaded.trainer.as_ref().map(Trainer::survivor));
-                continue;
-            }
-        };
-        let Task { id, job, work } = *task;
-        let lease = Lease { job, task: id };
-        let started =
-            catch_unwind(AssertUnwindSafe(|| pool.install(|| loaded.start(machine, &lease, work))));
-        let started = started.unwrap_or_else(|panic| Err(Fault::from_panic(panic)));
-        let report = move |outcome: Result<Output, Fault>| {
-            let outcome = outcome.inspect_err(|fault| tracing::info!(job = %lease.job, "{fault}"));
-            let _ =
-                reporter.send(Report { id, job: lease.job, outcome: outcome.map_err(Into::into) });
-        };
-        match started {
-            Ok(remainder) => drop(machine.runtime.spawn(async move { report(remainder.await) })),
-            Err(fault) => report(Err(fault)),
         }
     }
-}
 
-impl Loaded {
     fn release(&mut self) {
         self.trainer = None;
-        self.mapper.release();
+        self.backend.release();
+        self.exchange.forget();
     }
 
-    /// What a task uses is taken out for it, so a failure leaves nothing half changed behind.
-    fn start(&mut self, machine: &Machine, lease: &Lease, work: Work) -> Result<Remainder, Fault> {
-        match work {
-            Work::Train(TrainWork { origin, updates, round, action }) => {
+    /// The trainer is taken out for its task, so a failure leaves nothing half changed behind.
+    async fn start(&mut self, lease: &Lease, queued: Queued) -> Result<Remainder, Fault> {
+        match queued {
+            Queued::Map(work) => self.backend.map(lease, &work),
+            Queued::Train { origin, totals, round, action } => {
                 let mut trainer = match origin {
                     Some(origin) => {
                         self.release();
-                        Trainer::load(machine, lease.job.clone(), origin)?
+                        let learner = self.backend.load(&origin).await?;
+                        Trainer::new(lease.job.clone(), origin, learner)
                     }
                     None => self.trainer.take().ok_or(Fault::OutOfStep)?,
                 };
-                trainer.catch_up(machine, &updates, round)?;
-                let remainder = trainer.act(machine, lease, action)?;
+                trainer.catch_up(totals, round).await?;
+                let remainder = trainer.act(&self.exchange, lease, action).await?;
                 self.trainer = Some(trainer);
-                Ok(remainder)
-            }
-            Work::Map(work) => {
-                let mut mapper = std::mem::take(&mut self.mapper);
-                let remainder = mapper.start(machine, lease, &work)?;
-                self.mapper = mapper;
                 Ok(remainder)
             }
         }

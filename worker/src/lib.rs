@@ -1,9 +1,13 @@
 //! fieldmark's worker: it finds the store's coordinator, and does the tasks that it is given.
 
+mod backend;
 mod detector;
+mod devices;
+mod exchange;
 mod executor;
 mod fault;
 mod label;
+mod learner;
 mod loader;
 mod machine;
 mod mapper;
@@ -20,17 +24,25 @@ mod tree;
 
 use std::time::Duration;
 
-pub use fieldmark_cnn::Device;
+pub use fieldmark_cnn::{Device, Piece};
 use fieldmark_common::{
     Store,
     access::Token,
     log::{self, Log},
 };
+use fieldmark_proto as pb;
+use rayon::ThreadPoolBuilder;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tonic::Code;
 
-use crate::executor::Executor;
-pub use crate::network::check_network;
+pub use crate::{
+    backend::{Backend, Learner},
+    fault::Fault,
+    machine::{Lease, Remainder},
+    network::check_network,
+};
+use crate::{devices::Devices, executor::Executor, machine::Machine};
 
 /// How often to look for a coordinator while there is none.
 const RETRY: Duration = Duration::from_millis(250);
@@ -40,16 +52,17 @@ pub enum Error {
     #[error(transparent)]
     Device(#[from] fieldmark_cnn::Error),
     #[error("cannot start the worker's threads: {0}")]
-    Threads(Box<dyn std::error::Error + Send + Sync>),
+    Threads(#[from] rayon::ThreadPoolBuildError),
     #[error(transparent)]
     Log(#[from] log::Error),
     #[error("the coordinator refused this worker: {0}")]
     Refused(String),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
-    pub device: Device,
+    /// At least one. Their lanes are summed before they are uploaded.
+    pub devices: Vec<Device>,
     pub threads: usize,
 }
 
@@ -61,8 +74,27 @@ pub async fn run(
     options: Options,
     drain: CancellationToken,
 ) -> Result<(), Error> {
-    options.device.check()?;
-    let executor = Executor::start(store.clone(), options)?;
+    let Options { devices, threads } = options;
+    devices.iter().try_for_each(|device| device.check())?;
+    let threads = ThreadPoolBuilder::new().num_threads(threads.max(devices.len())).build()?;
+    let machine = Machine { store: store.clone(), devices, runtime: Handle::current(), threads };
+    run_on(store, token, Devices::new(machine), drain).await
+}
+
+/// [`run`], with other arithmetic.
+pub async fn run_on(
+    store: Store,
+    token: Token,
+    backend: impl Backend,
+    drain: CancellationToken,
+) -> Result<(), Error> {
+    let hello = pb::Hello {
+        protocol: pb::PROTOCOL,
+        device: backend.describe(),
+        precision: backend.fastest_precision().into(),
+        replica: None,
+    };
+    let mut executor = Executor::start(&store, backend);
     let mut log = Log::open(&store).await?;
     let mut said = String::new();
     while !drain.is_cancelled() {
@@ -72,15 +104,14 @@ pub async fn run(
             (Err(error), _) => return Err(error.into()),
             (Ok(()), None) => format!("waiting for a coordinator on the store {store}"),
             (Ok(()), Some(term)) => {
-                let cause =
-                    match session::work(term, &token, options.device, &executor, &drain).await {
-                        Ok(()) if drain.is_cancelled() => break,
-                        Ok(()) => "it has stopped".into(),
-                        Err(end) if end.code() == Code::FailedPrecondition => {
-                            return Err(Error::Refused(end.message().into()));
-                        }
-                        Err(end) => end.message().to_owned(),
-                    };
+                let cause = match session::work(term, &token, &hello, &mut executor, &drain).await {
+                    Ok(()) if drain.is_cancelled() => break,
+                    Ok(()) => "it has stopped".into(),
+                    Err(end) if end.code() == Code::FailedPrecondition => {
+                        return Err(Error::Refused(end.message().into()));
+                    }
+                    Err(end) => end.message().to_owned(),
+                };
                 format!("waiting for a coordinator; the last, at {}: {cause}", term.address)
             }
         };

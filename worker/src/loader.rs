@@ -1,6 +1,6 @@
 //! Turns a step's lane into crops.
 
-use std::{cell::RefCell, ops::Range};
+use std::{cell::RefCell, collections::BTreeMap, ops::Range};
 
 use fieldmark_cnn::{Edges, Lane, Targets};
 use fieldmark_common::{
@@ -30,8 +30,13 @@ pub struct Loader {
     settings: TrainSettings,
     shards: Shards,
     by_shard: Vec<Vec<u32>>,
-    /// An epoch, and its order.
-    order: Option<(u64, Vec<u32>)>,
+    /// The orders of the epochs at hand.
+    orders: BTreeMap<u64, Vec<u32>>,
+}
+
+/// The memory of one lane.
+#[derive(Default)]
+pub struct Crops {
     pixels: Vec<u8>,
     labels: Vec<u32>,
     edges: Vec<Edges>,
@@ -56,15 +61,11 @@ impl Loader {
         let by_shard = ids.chunk_by(|a, b| shard(a) == shard(b)).map(<[u32]>::to_vec).collect();
         Ok(Self {
             for_boxes: origin.pictures.are_boxed(),
-            edges: Vec::new(),
             batches: Batches::new(ids.len() as u64, &settings),
             settings,
             shards: Shards::new(dataset),
             by_shard,
-            order: None,
-            pixels: Vec::new(),
-            labels: Vec::new(),
-            dropout_seeds: Vec::new(),
+            orders: BTreeMap::new(),
         })
     }
 
@@ -72,37 +73,61 @@ impl Loader {
         &self.shards.dataset.manifest.classes
     }
 
+    /// [Prepares](Self::prepare) the lanes of a task, and lets the shards of all others go.
+    pub fn hold(&mut self, machine: &Machine, step: u64, lanes: Range<u64>) {
+        self.shards.keep_readers(&lanes);
+        self.prepare(machine, step, lanes);
+    }
+
     /// Starts to fetch what `lanes` read at `step`, and for a window's length after it.
     pub fn prepare(&mut self, machine: &Machine, step: u64, lanes: Range<u64>) {
-        let (batches, epoch) = (&self.batches, self.batches.epoch(step));
-        self.order.take_if(|(ordered, _)| *ordered != epoch);
-        let shuffle =
-            || (epoch, order::epoch_order(&self.by_shard, batches, self.settings.seed, epoch));
-        let (_, order) = self.order.get_or_insert_with(shuffle);
-        let ahead = lanes.flat_map(|lane| {
-            let now = batches.positions(step, lane);
-            let end = batches.run(lane).end.min(now.end + order::window(batches) as u64);
-            order[now.start as usize..end as usize].iter().copied()
-        });
-        self.shards.want(machine, step, ahead);
+        let Self { batches, orders, by_shard, settings, shards, .. } = self;
+        let (epoch, window) = (batches.epoch(step), order::window(batches) as u64);
+        orders.retain(|ordered, _| ordered.abs_diff(epoch) <= 1);
+        for lane in lanes {
+            let (now, run) = (batches.positions(step, lane), batches.run(lane));
+            let beyond = (now.end + window).saturating_sub(run.end);
+            let spans = [
+                (epoch, now.start..run.end.min(now.end + window)),
+                (epoch + 1, run.start..run.end.min(run.start + beyond)),
+            ];
+            let mut ahead = Vec::new();
+            for (epoch, span) in spans
+                .into_iter()
+                .filter(|(epoch, span)| !span.is_empty() && *epoch < settings.epochs.into())
+            {
+                let order = orders
+                    .entry(epoch)
+                    .or_insert_with(|| order::epoch_order(by_shard, batches, settings.seed, epoch));
+                ahead.extend_from_slice(&order[span.start as usize..span.end as usize]);
+            }
+            shards.want(machine, lane, &ahead);
+        }
     }
 
     /// Crops a lane that was [prepared](Self::prepare).
-    pub fn lane(&mut self, machine: &Machine, step: u64, lane: u64) -> Result<Lane<'_>, Fault> {
-        let (epoch, order) = self.order.as_ref().expect("the step was prepared");
+    pub fn lane<'a>(
+        &self,
+        machine: &Machine,
+        step: u64,
+        lane: u64,
+        crops: &'a mut Crops,
+    ) -> Result<Lane<'a>, Fault> {
+        let epoch = self.batches.epoch(step);
+        let order = &self.orders[&epoch];
         let positions = self.batches.positions(step, lane);
         let ids = &order[positions.start as usize..positions.end as usize];
         let pictures = self.shards.read(machine, ids)?;
         let seeds = Vec::from_iter(
-            ids.iter().map(|&id| order::sample_seeds(self.settings.seed, *epoch, id)),
+            ids.iter().map(|&id| order::sample_seeds(self.settings.seed, epoch, id)),
         );
-        self.labels.splice(.., pictures.iter().filter_map(|(sample, _)| sample.label));
-        self.dropout_seeds.splice(.., seeds.iter().map(|seeds| seeds.dropout));
+        crops.labels.splice(.., pictures.iter().filter_map(|(sample, _)| sample.label));
+        crops.dropout_seeds.splice(.., seeds.iter().map(|seeds| seeds.dropout));
 
         let (spec, for_boxes) = (self.settings.crop(), self.for_boxes);
-        self.pixels.resize(ids.len() * spec.bytes(), 0);
-        self.edges.resize(ids.len(), Edges::default());
-        let outs = self.pixels.par_chunks_mut(spec.bytes()).zip(&mut self.edges);
+        crops.pixels.resize(ids.len() * spec.bytes(), 0);
+        crops.edges.resize(ids.len(), Edges::default());
+        let outs = crops.pixels.par_chunks_mut(spec.bytes()).zip(&mut crops.edges);
         outs.zip(&pictures).zip(&seeds).with_max_len(1).try_for_each(
             |(((out, edges), (sample, jpeg)), seeds)| {
                 let object = sample.packed_box();
@@ -119,7 +144,7 @@ impl Loader {
             },
         )?;
         let targets =
-            if for_boxes { Targets::Boxes(&self.edges) } else { Targets::Classes(&self.labels) };
-        Ok(Lane { pixels: &self.pixels, targets, dropout_seeds: &self.dropout_seeds })
+            if for_boxes { Targets::Boxes(&crops.edges) } else { Targets::Classes(&crops.labels) };
+        Ok(Lane { pixels: &crops.pixels, targets, dropout_seeds: &crops.dropout_seeds })
     }
 }

@@ -13,14 +13,16 @@ use futures::{
     StreamExt, TryStreamExt,
     future::{BoxFuture, try_join_all},
 };
+use rayon::ThreadPool;
 use tokio::runtime::Handle;
 
 use crate::fault::Fault;
 
 pub struct Machine {
     pub store: Store,
-    pub device: Device,
+    pub devices: Vec<Device>,
     pub runtime: Handle,
+    pub threads: ThreadPool,
 }
 
 /// Names the objects that a task writes.
@@ -31,6 +33,11 @@ pub struct Lease {
 }
 
 impl Machine {
+    /// Keeps all arithmetic and decoding to the worker's threads, which may block.
+    pub fn compute<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        tokio::task::block_in_place(|| self.threads.install(work))
+    }
+
     pub fn document<T: Document>(&self, blob: &Blob) -> Result<T, Fault> {
         Ok(self.runtime.block_on(blob.read_document(&self.store))?)
     }
@@ -44,15 +51,6 @@ impl Machine {
     pub fn part_documents<T: Document>(&self, blobs: &[Blob]) -> Result<Vec<T>, Fault> {
         let decode = |(blob, bytes): (&Blob, Bytes)| Ok(T::decode(&blob.key(), &bytes)?);
         blobs.iter().zip(self.parts(blobs)?).map(decode).collect()
-    }
-
-    /// Writes a task's outputs in the background.
-    pub fn write(&self, outputs: Vec<(Key, Bytes)>) -> Remainder {
-        let store = self.store.clone();
-        Box::pin(async move {
-            let writes = outputs.into_iter().map(|(key, bytes)| Blob::write(&store, key, bytes));
-            Ok(Output::Written(try_join_all(writes).await?))
-        })
     }
 
     /// Writes a model's weights, and then the card that `card` makes for them.
@@ -78,6 +76,15 @@ impl Lease {
     pub fn part(&self, file: &str) -> Key {
         layout::part(&self.job, self.task, file)
     }
+}
+
+/// Writes a task's outputs in the background.
+pub fn write(store: &Store, outputs: Vec<(Key, Bytes)>) -> Remainder {
+    let store = store.clone();
+    Box::pin(async move {
+        let writes = outputs.into_iter().map(|(key, bytes)| Blob::write(&store, key, bytes));
+        Ok(Output::Written(try_join_all(writes).await?))
+    })
 }
 
 pub fn finished(output: Output) -> Remainder {

@@ -13,7 +13,7 @@ use crate::{
     detector::Detector,
     fault::Fault,
     label,
-    machine::{Lease, Machine, Remainder, finished},
+    machine::{Lease, Machine, Remainder, finished, write},
     predict::Predictor,
     regionlets, score,
     shards::Shards,
@@ -71,17 +71,11 @@ impl Selected {
         self.ids.iter().map(|&id| &self.dataset().samples[id as usize])
     }
 
-    fn part(
-        &mut self,
-        machine: &Machine,
-        lease: &Lease,
-        work: &MapWork,
-    ) -> Result<Vec<Item<'_>>, Fault> {
-        let ids = self
-            .ids
-            .get(work.part.start as usize..work.part.end as usize)
-            .ok_or(Fault::OutOfStep)?;
-        self.shards.want(machine, lease.task.number, ids.iter().copied());
+    /// Also starts to fetch the part after it, which is likely to be this worker's next.
+    fn part(&mut self, machine: &Machine, work: &MapWork) -> Result<Vec<Item<'_>>, Fault> {
+        let (start, end) = (work.part.start as usize, work.part.end as usize);
+        let ids = self.ids.get(start..end).ok_or(Fault::OutOfStep)?;
+        self.shards.want(machine, 0, &self.ids[start..self.ids.len().min(end + ids.len())]);
         let item = |(&id, (sample, jpeg))| Item {
             id,
             sample,
@@ -119,14 +113,14 @@ impl Mapper {
         Ok(match work.operation {
             Operation::Predict => {
                 let predictor = self.predictor.get(model, |card| Predictor::load(machine, card))?;
-                let predictions = predictor.predict(&selected()?.part(machine, lease, work)?)?;
-                machine.write(vec![(lease.part("predictions.json"), predictions.encode())])
+                let predictions = predictor.predict(&selected()?.part(machine, work)?)?;
+                write(&machine.store, vec![(lease.part("predictions.json"), predictions.encode())])
             }
             Operation::Detect | Operation::Answer => {
                 let detector = self.detector.get(model, |card| Detector::load(machine, card))?;
                 let labels = match inputs.first() {
                     Some(batch) => label::of_batch(machine, detector, batch)?,
-                    None => label::of_items(detector, &selected()?.part(machine, lease, work)?)?,
+                    None => label::of_items(detector, &selected()?.part(machine, work)?)?,
                 };
                 let key = match work.operation {
                     Operation::Answer => {
@@ -134,7 +128,7 @@ impl Mapper {
                     }
                     _ => lease.part("labels.json"),
                 };
-                machine.write(vec![(key, labels.encode())])
+                write(&machine.store, vec![(key, labels.encode())])
             }
             Operation::Score => {
                 let card = machine.document(model.ok_or(Fault::OutOfStep)?)?;
@@ -145,7 +139,7 @@ impl Mapper {
             }
             Operation::Collect => label::collect(machine, lease, machine.part_documents(inputs)?),
             Operation::Gather => {
-                regionlets::gather(machine, lease, work, &selected()?.part(machine, lease, work)?)?
+                regionlets::gather(machine, lease, work, &selected()?.part(machine, work)?)?
             }
             Operation::Fit => regionlets::fit(machine, lease, work)?,
         })

@@ -27,22 +27,25 @@ pub fn fastest_precision(device: cnn::Device) -> Precision {
     }
 }
 
-pub fn network_spec(settings: &TrainSettings, classes: usize) -> cnn::NetworkSpec {
-    let precision = match settings.precision {
+pub fn precision(precision: Option<Precision>) -> cnn::Precision {
+    match precision {
         Some(Precision::Bf16) => cnn::Precision::Bf16,
         Some(Precision::F32) | None => cnn::Precision::F32,
-    };
+    }
+}
+
+pub fn network_spec(settings: &TrainSettings, classes: usize) -> cnn::NetworkSpec {
     cnn::NetworkSpec {
         architecture: architecture(settings.model),
         classes,
         side: settings.size,
-        precision,
+        precision: precision(settings.precision),
     }
 }
 
-/// As many pixels as 32 views of 224 by 224.
-pub fn images_in_a_pass(side: u32) -> usize {
-    (32 * 224 * 224 / side.pow(2)).max(1) as usize
+/// For each device, as many pixels as 32 views of 224 by 224.
+pub fn images_in_a_pass(classifier: &cnn::Classifier, side: u32) -> usize {
+    classifier.devices() * (32 * 224 * 224 / side.pow(2)).max(1) as usize
 }
 
 /// From any number of views, `[views, side, side, 3]`, to finite `[views, classes]`.
@@ -52,7 +55,7 @@ pub fn outputs(
     views: &[u8],
 ) -> Result<Vec<f32>, cnn::Error> {
     let mut outputs = Vec::new();
-    for pass in views.chunks(images_in_a_pass(spec.side) * spec.bytes()) {
+    for pass in views.chunks(images_in_a_pass(classifier, spec.side) * spec.bytes()) {
         outputs.extend(classifier.logits(pass)?);
     }
     if outputs.iter().all(|output| output.is_finite()) {
@@ -72,5 +75,7 @@ pub fn train_spec(settings: &TrainSettings, classes: usize) -> cnn::TrainSpec {
         weight_decay: settings.weight_decay as f32,
         label_smoothing: settings.label_smoothing as f32,
         seed: settings.seed,
+        sync_every: settings.sync_every,
+        lanes: settings.lanes,
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     network,
 };
 
-/// Pictures decoded at a time.
+/// Pictures decoded at a time, for each device.
 const DECODED: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl Predictor {
         let card: ModelCard = machine.document(card)?;
         let weights = machine.runtime.block_on(card.weights.read(&machine.store))?;
         let spec = network::network_spec(&card.settings, card.classes.len());
-        let classifier = Classifier::load(&spec, machine.device, &weights)?;
+        let classifier = Classifier::load(&spec, &machine.devices, &weights)?;
         let detector =
             card.detector.as_ref().filter(|_| card.settings.view_boxes() == Boxes::Detected);
         let detector = detector.map(|card| Detector::load(machine, card)).transpose()?;
@@ -52,7 +52,7 @@ impl Predictor {
 
     pub fn predict(&mut self, items: &[Item]) -> Result<Predictions, Fault> {
         let mut predictions = Vec::new();
-        for items in items.chunks(DECODED) {
+        for items in items.chunks(DECODED * self.classifier.devices()) {
             let probabilities = self.probabilities(items)?;
             predictions.extend(probabilities.iter().map(|row| Prediction { top5: top5(row) }));
         }

@@ -6,7 +6,7 @@ use fieldmark_vision::training::{self, Example, ROUNDS, Recipe};
 
 use crate::{
     fault::Fault,
-    machine::{Lease, Machine, Remainder},
+    machine::{Lease, Machine, Remainder, write},
     mapper::Item,
 };
 
@@ -29,10 +29,13 @@ pub fn gather(
     });
     let examples = examples.collect::<Option<Vec<_>>>().ok_or(Fault::OutOfStep)?;
     let gathered = training::gather(&recipe, work.round, &state, &carry, &examples)?;
-    Ok(machine.write(vec![
-        (lease.part("samples.bin"), gathered.samples.into()),
-        (lease.part("carry.bin"), gathered.carry.into()),
-    ]))
+    Ok(write(
+        &machine.store,
+        vec![
+            (lease.part("samples.bin"), gathered.samples.into()),
+            (lease.part("carry.bin"), gathered.carry.into()),
+        ],
+    ))
 }
 
 pub fn fit(machine: &Machine, lease: &Lease, work: &MapWork) -> Result<Remainder, Fault> {
@@ -45,7 +48,7 @@ pub fn fit(machine: &Machine, lease: &Lease, work: &MapWork) -> Result<Remainder
         &Vec::from_iter(samples.iter().map(|part| &part[..])),
     )?;
     if work.round + 1 < ROUNDS {
-        return Ok(machine.write(vec![(lease.part("state.bin"), state.into())]));
+        return Ok(write(&machine.store, vec![(lease.part("state.bin"), state.into())]));
     }
     let (digest, card) =
         (Digest::of(&state), |weights| DetectorCard { weights, network: None }.encode());

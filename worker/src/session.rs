@@ -1,6 +1,5 @@
 //! One connection to one coordinator.
 
-use fieldmark_cnn::Device;
 use fieldmark_common::{
     access::Token,
     client::{self, HEARTBEAT},
@@ -14,14 +13,14 @@ use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::{executor::Executor, network};
+use crate::executor::Executor;
 
 /// Takes orders until the connection ends. The replica is kept, for the next coordinator to adopt.
 pub async fn work(
     term: &Term,
     token: &Token,
-    device: Device,
-    executor: &Executor,
+    hello: &pb::Hello,
+    executor: &mut Executor,
     drain: &CancellationToken,
 ) -> Result<(), Status> {
     // This waits for the executor, so a worker that hangs does not come back for more.
@@ -30,16 +29,11 @@ pub async fn work(
         client::connect(term).await.map_err(|_| Status::unavailable("it does not answer"))?;
     let (outbox, outgoing) = mpsc::unbounded_channel();
     let send = |message| drop(outbox.send(message));
-    send(Message::Hello(pb::Hello {
-        protocol: pb::PROTOCOL,
-        device: device.describe(),
-        precision: network::fastest_precision(device).into(),
-        replica,
-    }));
+    send(Message::Hello(pb::Hello { replica, ..hello.clone() }));
     let outgoing = UnboundedReceiverStream::new(outgoing)
         .map(|message| pb::WorkRequest { message: Some(message) });
     let mut orders = token.work(channel).work(outgoing).await?.into_inner();
-    tracing::info!("working on {} for the coordinator at {}", device.describe(), term.address);
+    tracing::info!("working on {} for the coordinator at {}", hello.device, term.address);
 
     // Dropping `reports` is what tells the executor that this session's tasks are void.
     let (reporter, mut reports) = mpsc::unbounded_channel();

@@ -1,6 +1,10 @@
 //! A dataset's shards, fetched ahead of time into a bounded cache in memory.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use fieldmark_common::dataset::{self, Dataset, Sample};
@@ -11,7 +15,7 @@ use futures::{
 
 use crate::{fault::Fault, machine::Machine};
 
-/// Shards that are wanted now are kept even past this, since dropping one would only fetch it again.
+/// Shards that a reader wants are kept even past this, since dropping one would only fetch it again.
 const BUDGET: u64 = 256 << 20;
 
 struct Entry {
@@ -22,34 +26,48 @@ struct Entry {
 pub struct Shards {
     pub dataset: Dataset,
     cached: BTreeMap<u32, Entry>,
+    /// What each reader wanted last.
+    wanted: BTreeMap<u64, BTreeSet<u32>>,
+    /// Counts the wants.
+    time: u64,
 }
 
 impl Shards {
     pub fn new(dataset: Dataset) -> Self {
-        Self { dataset, cached: BTreeMap::new() }
+        Self { dataset, cached: BTreeMap::new(), wanted: BTreeMap::new(), time: 0 }
     }
 
-    /// Starts to fetch the shards of these samples, and makes room by dropping the shards that
-    /// were last wanted longest before `time`.
-    pub fn want(&mut self, machine: &Machine, time: u64, samples: impl IntoIterator<Item = u32>) {
+    pub fn keep_readers(&mut self, readers: &Range<u64>) {
+        self.wanted.retain(|reader, _| readers.contains(reader));
+    }
+
+    /// Starts to fetch the shards of the samples that a reader, such as a lane, needs next. It makes
+    /// room by dropping the shards that have been unwanted for longest.
+    pub fn want(&mut self, machine: &Machine, reader: u64, samples: &[u32]) {
         let Dataset { manifest, samples: all } = &self.dataset;
-        for id in samples {
-            let index = all[id as usize].shard;
+        let wanted = BTreeSet::from_iter(samples.iter().map(|&id| all[id as usize].shard));
+        self.time += 1;
+        for &index in &wanted {
             let entry = self.cached.entry(index).or_insert_with(|| {
                 let (shard, store) =
                     (manifest.shards[index as usize].clone(), machine.store.clone());
+                tracing::debug!(bytes = shard.bytes, "fetching a shard");
                 let bytes = async move { shard.fetch(&store).await.map_err(Arc::new) };
                 let bytes = bytes.boxed().shared();
                 machine.runtime.spawn(bytes.clone());
-                Entry { bytes, last_wanted: time }
+                Entry { bytes, last_wanted: 0 }
             });
-            entry.last_wanted = time;
+            entry.last_wanted = self.time;
         }
+        self.wanted.insert(reader, wanted);
         let size = |index: &u32| manifest.shards[*index as usize].bytes;
+        let is_unwanted = |index: &u32| !self.wanted.values().any(|shards| shards.contains(index));
         while self.cached.keys().map(size).sum::<u64>() > BUDGET
-            && let Some((&oldest, entry)) =
-                self.cached.iter().min_by_key(|(_, entry)| entry.last_wanted)
-            && entry.last_wanted < time
+            && let Some((&oldest, _)) = self
+                .cached
+                .iter()
+                .filter(|(index, _)| is_unwanted(index))
+                .min_by_key(|(_, entry)| entry.last_wanted)
         {
             self.cached.remove(&oldest);
         }

@@ -28,7 +28,7 @@ pub fn cover(root: Range<u64>, lanes: &Range<u64>) -> Vec<Range<u64>> {
 pub fn sum<T, E>(
     node: Range<u64>,
     known: &mut impl FnMut(&Range<u64>) -> Result<Option<T>, E>,
-    add: &impl Fn(&mut T, &T),
+    add: &impl Fn(&mut T, &T) -> Result<(), E>,
 ) -> Result<T, E> {
     if let Some(value) = known(&node)? {
         return Ok(value);
@@ -36,7 +36,7 @@ pub fn sum<T, E>(
     assert!(node.end - node.start > 1, "lane {} has no value", node.start);
     let (left, right) = children(&node);
     let mut total = sum(left, known, add)?;
-    add(&mut total, &sum(right, known, add)?);
+    add(&mut total, &sum(right, known, add)?)?;
     Ok(total)
 }
 
@@ -55,7 +55,11 @@ mod tests {
                 (uploads.is_empty() && node.end - node.start == 1).then(|| node.start.to_string());
             Ok::<_, Infallible>(upload.or(lane))
         };
-        sum(node, &mut known, &|left, right| *left = format!("({left}+{right})")).unwrap()
+        sum(node, &mut known, &|left, right| {
+            *left = format!("({left}+{right})");
+            Ok(())
+        })
+        .unwrap()
     }
 
     #[test]

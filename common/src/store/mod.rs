@@ -13,7 +13,8 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 pub use object_store::path::Path as Key;
 use object_store::{
-    ObjectStore, ObjectStoreExt, PutMode, PutPayload, local::LocalFileSystem, memory::InMemory,
+    GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload, local::LocalFileSystem,
+    memory::InMemory,
 };
 use url::Url;
 
@@ -21,6 +22,9 @@ use url::Url;
 const LARGE: usize = 1 << 20;
 /// The slowest upload that is waited for, in bytes a second.
 const SLOWEST: usize = 1 << 20;
+/// An object of more than two such ranges is read by [`CONNECTIONS`] at once.
+const RANGE: u64 = 16 << 20;
+const CONNECTIONS: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -100,7 +104,7 @@ impl Store {
         Self::over(Arc::new(InMemory::new()), "memory")
     }
 
-    fn over(objects: Arc<dyn ObjectStore>, location: &str) -> Self {
+    pub fn over(objects: Arc<dyn ObjectStore>, location: &str) -> Self {
         Self {
             unsynced: objects.clone(),
             objects,
@@ -127,8 +131,30 @@ impl Store {
     }
 
     pub async fn get_opt(&self, key: &Key) -> Result<Option<Bytes>, Error> {
-        let read = async { self.objects.get(key).await?.bytes().await };
-        found(read.await).map_err(self.failed("read", key))
+        found(self.read(key).await).map_err(self.failed("read", key))
+    }
+
+    async fn read(&self, key: &Key) -> object_store::Result<Bytes> {
+        let whole = self.objects.get(key).await?;
+        let (size, version) = (whole.meta.size, whole.meta.e_tag.clone());
+        if size <= 2 * RANGE || self.folder.is_some() {
+            return whole.bytes().await;
+        }
+        drop(whole);
+        let range = |start: u64| {
+            let options = GetOptions::new()
+                .with_range(Some(start..size.min(start + RANGE)))
+                .with_if_match(version.clone());
+            async move { self.objects.get_opts(key, options).await?.bytes().await }
+        };
+        let mut ranges = futures::stream::iter((0..size).step_by(RANGE as usize))
+            .map(range)
+            .buffered(CONNECTIONS);
+        let mut bytes = Vec::with_capacity(size as usize);
+        while let Some(range) = ranges.try_next().await? {
+            bytes.extend_from_slice(&range);
+        }
+        Ok(bytes.into())
     }
 
     pub async fn exists(&self, key: &Key) -> Result<bool, Error> {
@@ -256,6 +282,9 @@ mod tests {
         store.delete(&second).await.unwrap();
         assert!(store.exists(&first).await.unwrap() && !store.exists(&second).await.unwrap());
         store.check_conditional_writes().await.unwrap();
+        let large = Bytes::from_iter((0..2 * RANGE + 5).map(|at| (at % 251) as u8));
+        store.unsynced().put(&second, large.clone()).await.unwrap();
+        assert!(store.get(&second).await.unwrap() == large);
     }
 
     #[tokio::test]

@@ -50,11 +50,6 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
         if !(lr > 0.0 && (lr as f32).is_finite()) {
             return Err(Invalid(format!("lr must be a finite number above 0, not {lr:?}")));
         }
-        if let Some(steps) = given.sync_every.filter(|&steps| steps != 1) {
-            return Err(Invalid(format!(
-                "sync-every must be 1, not {steps}: workers exchange gradients at every step"
-            )));
-        }
         let boxes = Boxes::from_wire(given.boxes)?.unwrap_or(Boxes::Annotations);
         if (boxes == Boxes::Detected) != given.label_job.is_some() {
             return Err(Invalid("label_job goes with detected boxes, and only with them".into()));
@@ -70,7 +65,11 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
             epochs: within("epochs", given.epochs.unwrap_or(epochs), 1..=10_000)?,
             batch,
             lanes: within("lanes (at most one an image of the batch)", lanes, 1..=batch)?,
-            sync_every: 1,
+            sync_every: within(
+                "sync-every",
+                given.sync_every.unwrap_or(1),
+                1..=TrainSettings::MOST_LOCAL_STEPS,
+            )?,
             optimizer,
             lr,
             schedule: Schedule::from_wire(given.schedule)?.unwrap_or(schedule),
@@ -83,6 +82,35 @@ impl TryFrom<pb::TrainSettings> for TrainSettings {
 }
 
 impl TrainSettings {
+    /// A lane's sum is kept in bf16, whose 8 bits would lose further steps.
+    pub const MOST_LOCAL_STEPS: u32 = 256;
+
+    /// The settings of a job that trains on this many pictures.
+    ///
+    /// With `nodes`, each gets a lane. A round is as long as hides a GPU's exchange through S3, 32
+    /// steps of 64 images, unless that would leave the job under 100 rounds to learn in.
+    pub fn resolve(given: pb::TrainSettings, pictures: u64) -> Result<Self, Invalid> {
+        let nodes = within("nodes", given.nodes.unwrap_or(1), 1..=1024)?;
+        if nodes == 1 {
+            return given.try_into();
+        }
+        let usual =
+            Self::try_from(pb::TrainSettings { batch: None, lanes: None, ..given.clone() })?;
+        let lanes = given.lanes.unwrap_or(nodes);
+        let round = (pictures * u64::from(usual.epochs) / 100).min(u32::MAX.into()) as u32;
+        let power_of_two = |most: u32| 1 << most.max(1).ilog2();
+        let lane = power_of_two(round / lanes.max(1) / 8).clamp(8, 64);
+        let batch = given.batch.unwrap_or(lanes.saturating_mul(lane));
+        let growth = (f64::from(batch) / f64::from(usual.batch)).sqrt().clamp(1.0, 4.0);
+        Self::try_from(pb::TrainSettings {
+            lanes: Some(lanes),
+            batch: Some(batch),
+            sync_every: given.sync_every.or(Some(power_of_two(round / batch.max(1)).min(32))),
+            lr: given.lr.or(Some(usual.lr * growth)),
+            ..given
+        })
+    }
+
     /// The settings of a CNN detector that trains on this many pictures.
     pub fn of_detector(given: pb::TrainSettings, pictures: u64) -> Result<Self, Invalid> {
         if given.sampling != 0 || given.boxes != 0 {
@@ -90,11 +118,8 @@ impl TrainSettings {
         }
         // Few pictures need more passes to make the same number of steps.
         let epochs = (32_000 / pictures.max(1)).clamp(6, 60) as u32;
-        Self::try_from(pb::TrainSettings {
-            size: given.size.or(Some(128)),
-            epochs: given.epochs.or(Some(epochs)),
-            ..given
-        })
+        let (size, epochs) = (given.size.or(Some(128)), given.epochs.or(Some(epochs)));
+        Self::resolve(pb::TrainSettings { size, epochs, ..given }, pictures)
     }
 }
 
@@ -118,6 +143,7 @@ impl From<TrainSettings> for pb::TrainSettings {
             label_smoothing: Some(settings.label_smoothing),
             seed: settings.seed,
             precision: settings.precision.map_or(0, Into::into),
+            nodes: None,
         }
     }
 }
@@ -141,11 +167,27 @@ mod tests {
     }
 
     #[test]
+    fn nodes_get_a_lane_each_and_rounds_as_long_as_the_set_allows() {
+        let picked = |nodes, pictures, batch| {
+            let given = pb::TrainSettings { nodes: Some(nodes), batch, ..Default::default() };
+            let TrainSettings { lanes, batch, sync_every, lr, .. } =
+                TrainSettings::resolve(given, pictures).unwrap();
+            (lanes, batch, sync_every, lr)
+        };
+        assert_eq!(picked(1, 157_023, None), (4, 32, 1, 0.001));
+        assert_eq!(picked(8, 157_023, None), (8, 512, 32, 0.004));
+        assert_eq!(picked(64, 157_023, None), (64, 2048, 8, 0.004));
+        assert_eq!(picked(8, 157_023, Some(128)), (8, 128, 32, 0.002));
+        assert_eq!(picked(4, 100, None), (4, 32, 1, 0.001));
+    }
+
+    #[test]
     fn impossible_settings_are_refused_by_name() {
         let none = pb::TrainSettings::default;
         for (field, given) in [
             ("batch", pb::TrainSettings { batch: Some(0), ..none() }),
             ("lanes", pb::TrainSettings { lanes: Some(33), ..none() }),
+            ("sync-every", pb::TrainSettings { sync_every: Some(0), ..none() }),
             ("lr", pb::TrainSettings { lr: Some(f64::NAN), ..none() }),
             ("weights", pb::TrainSettings { weights: Some("../x".into()), ..none() }),
             ("Architecture", pb::TrainSettings { model: 99, ..none() }),

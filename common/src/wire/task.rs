@@ -9,10 +9,11 @@ use super::{Invalid, parse, required, unknown};
 use crate::{
     Blob,
     dataset::{Pictures, Selection, Split},
-    job::{BoxCounts, DetectorScores, EpochProgress, Labelled, Progress, Scores},
+    job::{BoxCounts, DetectorScores, EpochProgress, Labelled, Progress, Scores, Spent},
+    settings::Precision,
     task::{
         Action, Compute, Computed, Detections, Failure, FailureKind, MapWork, Operation, Order,
-        Origin, Output, Report, Survivor, Task, TaskId, TrainWork, Upload, Work,
+        Origin, Output, ReduceWork, Report, Survivor, Task, TaskId, TrainWork, Upload, Work,
     },
 };
 
@@ -35,6 +36,7 @@ macro_rules! wire_struct {
 
 wire_struct! { Blob { key, checksum } }
 wire_struct! { EpochProgress { images, loss } }
+wire_struct! { Spent { loading, computing, updating } }
 wire_struct! { TaskId { term, number } }
 wire_struct! {
     Scores { images, top1, top5, mean_class_accuracy, true_boxes, unknown_class_images, detected_boxes }
@@ -49,6 +51,11 @@ fn finite(value: f64) -> Result<f64, Invalid> {
     required("a finite number", Some(value).filter(|value| value.is_finite()))
 }
 
+fn spent(spent: Option<pb::Spent>) -> Result<Spent, Invalid> {
+    let spent = Spent::from(spent.unwrap_or_default());
+    finite(spent.total()).map(|_| spent)
+}
+
 fn span(range: Range<u64>) -> Option<pb::Span> {
     Some(pb::Span { start: range.start, end: range.end })
 }
@@ -59,13 +66,13 @@ fn range(field: &str, span: Option<pb::Span>) -> Result<Range<u64>, Invalid> {
 
 fn uploads_to_wire(uploads: Vec<Upload>) -> Vec<pb::Upload> {
     let convert =
-        |Upload { lanes, blob }| pb::Upload { lanes: span(lanes), blob: Some(blob.into()) };
+        |Upload { lanes, pieces }| pb::Upload { lanes: span(lanes), pieces: each(pieces) };
     uploads.into_iter().map(convert).collect()
 }
 
 fn uploads_from_wire(uploads: Vec<pb::Upload>) -> Result<Vec<Upload>, Invalid> {
-    let convert = |pb::Upload { lanes, blob }| {
-        Ok(Upload { lanes: range("lanes", lanes)?, blob: required("blob", blob)?.into() })
+    let convert = |pb::Upload { lanes, pieces }| {
+        Ok(Upload { lanes: range("lanes", lanes)?, pieces: each(pieces) })
     };
     uploads.into_iter().map(convert).collect()
 }
@@ -151,6 +158,7 @@ impl From<Origin> for pb::Origin {
             detector,
             seconds: origin.progress.seconds,
             epochs: each(origin.progress.epochs),
+            spent: Some(origin.progress.spent.into()),
         }
     }
 }
@@ -170,7 +178,12 @@ impl TryFrom<pb::Origin> for Origin {
             settings: required("settings", origin.settings)?.try_into()?,
             checkpoint: origin.checkpoint.map(Into::into),
             detections: origin.labels.zip(origin.detector).map(detections),
-            progress: Progress { seconds, workers: 0, epochs: each(origin.epochs) },
+            progress: Progress {
+                seconds,
+                workers: 0,
+                epochs: each(origin.epochs),
+                spent: spent(origin.spent)?,
+            },
         })
     }
 }
@@ -243,6 +256,14 @@ impl From<Order> for pb::WorkResponse {
         let work = match task.work {
             Work::Train(work) => WireWork::Train(work.into()),
             Work::Map(work) => WireWork::Map(work.into()),
+            Work::Reduce(ReduceWork { round, precision, first_piece, uploads }) => {
+                WireWork::Reduce(pb::ReduceWork {
+                    round,
+                    precision: precision.into(),
+                    first_piece,
+                    uploads: uploads_to_wire(uploads),
+                })
+            }
         };
         let task =
             pb::Task { id: Some(task.id.into()), job: task.job.to_string(), work: Some(work) };
@@ -260,6 +281,12 @@ impl TryFrom<pb::WorkResponse> for Order {
         let work = match required("work", task.work)? {
             WireWork::Train(work) => Work::Train(work.try_into()?),
             WireWork::Map(work) => Work::Map(work.try_into()?),
+            WireWork::Reduce(work) => Work::Reduce(ReduceWork {
+                round: work.round,
+                precision: required("precision", Precision::from_wire(work.precision)?)?,
+                first_piece: work.first_piece,
+                uploads: uploads_from_wire(work.uploads)?,
+            }),
         };
         let id = required("id", task.id)?.into();
         Ok(Self::Task(Box::new(Task { id, job: parse("job", &task.job)?, work })))
@@ -274,6 +301,8 @@ impl From<Report> for pb::Report {
                 uploads: uploads_to_wire(computed.uploads),
                 loss: computed.loss,
                 digest: computed.digest.map(|digest| digest.to_string()),
+                spent: Some(computed.spent.into()),
+                width: computed.width,
             }),
             Ok(Output::Written(written)) => Outcome::Written(pb::Written { blobs: each(written) }),
             Ok(Output::DetectorScores(scores)) => Outcome::DetectorScores(scores.into()),
@@ -303,6 +332,8 @@ impl TryFrom<pb::Report> for Report {
                 uploads: uploads_from_wire(computed.uploads)?,
                 loss: finite(computed.loss)?,
                 digest: computed.digest.map(|digest| parse("digest", &digest)).transpose()?,
+                spent: spent(computed.spent)?,
+                width: computed.width.max(1),
             })),
             Outcome::Written(written) => Ok(Output::Written(each(written.blobs))),
             Outcome::DetectorScores(scores) => Ok(Output::DetectorScores(scores.into())),

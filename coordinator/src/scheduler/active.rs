@@ -13,7 +13,7 @@ use fieldmark_proto as pb;
 
 use super::{
     Timestamp, WorkerId,
-    cluster::{Cluster, Turn},
+    cluster::{Cluster, Turn, Unwanted},
     mapping::Mapping,
     plan::{self, Next},
     shares::{Claim, SLICE},
@@ -93,7 +93,13 @@ impl Active {
     }
 
     /// What it asks for, unless it waits for another job. One that starts to ask has had `turns`.
-    pub fn claim(&mut self, ledger: &Ledger, elapsed: Duration, turns: u32) -> Option<Claim> {
+    pub fn claim(
+        &mut self,
+        ledger: &Ledger,
+        workers: usize,
+        elapsed: Duration,
+        turns: u32,
+    ) -> Option<Claim> {
         let job = &ledger.jobs[&self.name];
         if ledger.needed_by(job).any(|(_, needed)| !needed.is_done()) {
             return None;
@@ -109,6 +115,10 @@ impl Active {
             Next::Map(stage) => stage.parts - stage.parts_done(job),
             Next::Done => 0,
         } as usize;
+        let most = match self.stage.as_ref().map_or(0, |stage| stage.left_out()) {
+            0 => most,
+            left_out => most.min(workers.saturating_sub(left_out).max(1)),
+        };
         let min_workers = job.options.min_workers as usize;
         let (least, asked) =
             if job.has_started() { (1, min_workers.min(most)) } else { (min_workers, min_workers) };
@@ -126,7 +136,7 @@ impl Active {
             return;
         }
         if !turn.job().has_started() {
-            if turn.available() < turn.job().options.min_workers as usize {
+            if turn.available(&Unwanted::new()) < turn.job().options.min_workers as usize {
                 return;
             }
             let asked = turn.job().spec.network().and_then(|settings| settings.precision);
@@ -215,6 +225,18 @@ impl Active {
             status.workers = stage.workers();
             stage.describe(status);
         }
+        let lanes = status
+            .training
+            .as_ref()
+            .filter(|training| training.weights_sha256.is_none())
+            .map_or(0, |training| training.lanes as usize);
+        let workers = cluster.usable().count();
+        if (1..workers).contains(&lanes)
+            && cluster.ledger.jobs[&self.name].spec.network().is_some()
+            && (status.workers == 0 || cluster.free_workers() > 0)
+        {
+            status.advice.get_or_insert(format!("its lanes can use only {lanes} of the cluster's {workers} workers; a job with --nodes {workers} would use them all"));
+        }
         let trouble = self.trouble.as_ref().map(|cause| format!("the store: {cause}"));
         if status.workers > 0 || trouble.is_some() {
             status.set_state(pb::JobState::Running);
@@ -239,7 +261,10 @@ fn divergence(job: &Job, position: u64) -> String {
     };
     let kept = match job.checkpoints.last() {
         Some(checkpoint) => {
-            format!("The last good checkpoint, of step {}, is kept", checkpoint.round)
+            format!(
+                "The last good checkpoint, of step {}, is kept",
+                spec.batches().steps_of(checkpoint.round).start
+            )
         }
         None => "No checkpoint had been written yet".into(),
     };

@@ -21,6 +21,9 @@ use super::{Effect, Timestamp, WorkerId};
 const FIRST_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 
+/// Workers that a job leaves out, each with until when.
+pub type Unwanted = BTreeMap<WorkerId, Timestamp>;
+
 struct Worker {
     fastest: Precision,
     heard: Timestamp,
@@ -84,6 +87,14 @@ impl Cluster {
         if let Some(worker) = self.workers.get_mut(&worker) {
             change(worker, self.now);
         }
+    }
+
+    pub fn has(&self, worker: WorkerId) -> bool {
+        self.workers.contains_key(&worker)
+    }
+
+    pub fn job_of(&self, worker: WorkerId) -> Option<u64> {
+        self.workers.get(&worker)?.job
     }
 
     pub fn renew(&mut self, worker: WorkerId) {
@@ -197,8 +208,9 @@ impl Turn<'_> {
     }
 
     /// How many more workers the job could take now.
-    pub fn available(&self) -> usize {
-        self.share().saturating_sub(self.held()).min(self.cluster.free_workers())
+    pub fn available(&self, unwanted: &Unwanted) -> usize {
+        let free = self.cluster.free().filter(|(id, _)| !unwanted.contains_key(id));
+        free.take(self.share().saturating_sub(self.held())).count()
     }
 
     /// Those of `workers` that the job must give up when it can: the draining, and the last of the
@@ -211,12 +223,13 @@ impl Turn<'_> {
     }
 
     /// Takes a worker that holds a replica last, since its own job may want it.
-    pub fn take_worker(&mut self) -> Option<WorkerId> {
+    pub fn take_worker(&mut self, unwanted: &Unwanted) -> Option<WorkerId> {
         let (id, _) = self
             .cluster
             .free()
+            .filter(|(id, _)| !unwanted.contains_key(id))
             .min_by_key(|(_, worker)| worker.survivor.is_some())
-            .filter(|_| self.available() > 0)?;
+            .filter(|_| self.available(unwanted) > 0)?;
         self.take(id);
         Some(id)
     }

@@ -1,5 +1,7 @@
 //! A stage of independent parts. Each finished part is logged, so none is done twice after a
 //! restart; a lost worker's part goes to the next free one.
+//!
+//! A worker goes on with the part after its last, so that it reads its own run of shards.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +13,7 @@ use fieldmark_common::{
 
 use super::{
     Timestamp, WorkerId,
-    cluster::Turn,
+    cluster::{Turn, Unwanted},
     plan::MapStage,
     stage::{Patience, Piece, Setback, Stage},
 };
@@ -27,8 +29,8 @@ pub struct Mapping {
     undealt: BTreeSet<u64>,
     leases: BTreeMap<TaskId, Lease>,
     patience: Patience,
-    /// Workers between two parts. They stay ours, to keep what they have loaded.
-    between: Vec<WorkerId>,
+    /// Workers between two parts, each with its last. They stay ours, to keep what they have loaded.
+    between: BTreeMap<WorkerId, u64>,
     /// Up to when the job's mapping time counts.
     timed_until: Timestamp,
 }
@@ -43,9 +45,26 @@ impl Mapping {
             undealt,
             leases: BTreeMap::new(),
             patience: Patience::default(),
-            between: Vec::new(),
+            between: BTreeMap::new(),
             timed_until: Timestamp::ZERO,
         }
+    }
+
+    /// Where a worker can go on for longest: the start of a run of undealt parts, or its middle if
+    /// another worker is at its start.
+    fn opening(&self) -> Option<u64> {
+        let held = BTreeSet::from_iter(self.leases.values().map(|lease| lease.part + 1));
+        let parts = Vec::from_iter(self.undealt.iter().copied());
+        let runs = parts.chunk_by(|a, b| a + 1 == *b).rev();
+        let open = runs.map(|run| if held.contains(&run[0]) { &run[run.len() / 2..] } else { run });
+        open.max_by_key(|run| run.len()).map(|run| run[0])
+    }
+
+    fn lease(&mut self, turn: &mut Turn, worker: WorkerId, part: u64) {
+        self.undealt.remove(&part);
+        let task =
+            turn.assign(worker, Work::Map(self.stage.work(&turn.cluster.ledger, turn.job(), part)));
+        self.leases.insert(task, Lease { worker, part, dealt: turn.cluster.now });
     }
 }
 
@@ -54,19 +73,21 @@ impl Stage for Mapping {
         if self.leases.is_empty() && self.between.is_empty() {
             self.timed_until = turn.cluster.now;
         }
-        for worker in turn.leaving(self.between.iter().copied()) {
-            self.between.retain(|&other| other != worker);
+        for worker in turn.leaving(self.between.keys().copied()) {
+            self.between.remove(&worker);
             turn.release(worker);
         }
-        while let Some(&part) = self.undealt.first()
-            && let Some(worker) = self.between.pop().or_else(|| turn.take_worker())
-        {
-            self.undealt.remove(&part);
-            let work = self.stage.work(&turn.cluster.ledger, turn.job(), part);
-            let task = turn.assign(worker, Work::Map(work));
-            self.leases.insert(task, Lease { worker, part, dealt: turn.cluster.now });
+        for (worker, last) in std::mem::take(&mut self.between) {
+            match self.undealt.get(&(last + 1)).copied().or_else(|| self.opening()) {
+                Some(part) => self.lease(turn, worker, part),
+                None => turn.release(worker),
+            }
         }
-        self.between.drain(..).for_each(|worker| turn.release(worker));
+        while !self.undealt.is_empty()
+            && let Some(worker) = turn.take_worker(&Unwanted::new())
+        {
+            self.lease(turn, worker, self.opening().expect("some part is undealt"));
+        }
     }
 
     fn is_leased(&self, worker: WorkerId, task: TaskId) -> bool {
@@ -98,7 +119,7 @@ impl Stage for Mapping {
         self.patience.observe(dealt, turn.cluster.now);
         turn.record(Change::PartDone { stage: self.stage.number, part, output, seconds });
         self.timed_until = turn.cluster.now;
-        self.between.push(worker);
+        self.between.insert(worker, part);
         Ok(())
     }
 
@@ -113,7 +134,7 @@ impl Stage for Mapping {
     }
 
     fn lose(&mut self, _: &mut Turn, worker: WorkerId) -> Vec<Piece> {
-        self.between.retain(|&other| other != worker);
+        self.between.remove(&worker);
         let lost = self.leases.extract_if(.., |_, lease| lease.worker == worker);
         let parts = Vec::from_iter(lost.map(|(_, lease)| lease.part));
         self.undealt.extend(&parts);

@@ -153,7 +153,28 @@ impl Scheduler {
                 self.cluster.renew(worker);
                 return Ok(Vec::new());
             }
-            Event::Reported(worker, report) => self.reported(worker, report),
+            Event::Reported(worker, report) => {
+                self.reported(worker, report);
+                // Most reports concern one job alone, and there may be thousands of others.
+                let concerns_others =
+                    self.cluster.effects.iter().any(|effect| !matches!(effect, Effect::Delete(_)));
+                if let Some(active) = self
+                    .cluster
+                    .job_of(worker)
+                    .filter(|_| !concerns_others)
+                    .and_then(|order| self.active.get_mut(&order))
+                {
+                    active.advance(&mut self.cluster);
+                    if !self
+                        .cluster
+                        .effects
+                        .iter()
+                        .any(|effect| matches!(effect, Effect::Send(_, Order::Release)))
+                    {
+                        return Ok(std::mem::take(&mut self.cluster.effects));
+                    }
+                }
+            }
             Event::Left(worker) => self.lose(worker),
             Event::Submit { jobs, options } => self.submit(jobs, options)?,
             Event::Resume { job, options } => self.resume(&job, options)?,
@@ -191,9 +212,11 @@ impl Scheduler {
             self.cluster.shares.keys().filter_map(|order| self.active.get(order)?.turns());
         let turns = running.min().unwrap_or(self.turns);
         self.turns = turns;
-        let claims =
-            self.active.values_mut().filter_map(|active| active.claim(ledger, elapsed, turns));
         let workers = if *stopping { 0 } else { self.cluster.usable().count() };
+        let claims = self
+            .active
+            .values_mut()
+            .filter_map(|active| active.claim(ledger, workers, elapsed, turns));
         self.cluster.shares = shares::share_out(claims.collect(), workers);
     }
 

@@ -22,7 +22,7 @@ pub enum Refusal {
     Needed { job: Name, by: Name },
 }
 
-pub const MAX_UNFINISHED: usize = 1000;
+pub const MAX_UNFINISHED: usize = 2000;
 
 impl Refusal {
     pub(super) fn unless_same(name: &Name, known: &Job, new: &JobSpec) -> Result<(), Self> {

@@ -17,6 +17,10 @@ pub enum Piece {
         round: u64,
         lane: u64,
     },
+    Sum {
+        round: u64,
+        piece: u64,
+    },
     Save {
         round: u64,
     },
@@ -80,6 +84,10 @@ pub trait Stage: Send {
     /// Steps or parts done.
     fn position(&self) -> u64;
     fn workers(&self) -> u32;
+    /// Free workers that it does not want.
+    fn left_out(&self) -> usize {
+        0
+    }
     fn has_unsaved_work(&self) -> bool {
         false
     }

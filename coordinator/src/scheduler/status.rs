@@ -2,8 +2,9 @@
 
 use fieldmark_common::{
     Name,
-    job::{Ending, Job, Outcome, Progress},
+    job::{Ending, Job, Outcome, Progress, Spent},
     ledger::Ledger,
+    settings::TrainSettings,
     spec::JobSpec,
 };
 use fieldmark_proto as pb;
@@ -12,7 +13,7 @@ use super::plan::{self, Next};
 
 /// The status of a job that no coordinator is running.
 pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus {
-    let checkpoint_step = job.checkpoints.last().map(|checkpoint| checkpoint.round);
+    let checkpoint_step = checkpoint_step(job);
     let next = if job.is_done() { Next::Done } else { plan::next(job) };
     let (step, steps) = match (&job.spec, &next) {
         (JobSpec::Train(spec), Next::Train(_)) => {
@@ -89,21 +90,37 @@ pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus
     status
 }
 
+fn checkpoint_step(job: &Job) -> Option<u64> {
+    let JobSpec::Train(spec) = &job.spec else { return None };
+    Some(spec.batches().steps_of(job.checkpoints.last()?.round).start)
+}
+
 fn training(job: &Job) -> pb::TrainingSummary {
     let weights_sha256 = job.model.as_ref().map(|model| model.weights_sha256.to_string());
     let mut summary = pb::TrainingSummary { weights_sha256, ..Default::default() };
+    let mut steps = 0;
     if let JobSpec::Train(spec) = &job.spec {
+        let TrainSettings { batch, sync_every, lr, .. } = spec.settings;
+        (summary.batch, summary.sync_every, summary.lr) = (batch, sync_every, lr);
+        steps =
+            checkpoint_step(job).filter(|_| job.model.is_none()).unwrap_or(spec.batches().steps());
         summary.precision = job.precision.map_or(0, Into::into);
         summary.lanes = spec.batches().lanes_in(0) as u32;
     }
     let saved = job.checkpoints.last().map(|checkpoint| &checkpoint.progress);
     if let Some(progress) = job.model.as_ref().map(|model| &model.progress).or(saved) {
-        summarise(progress, &mut summary);
+        summarise(progress, steps, &mut summary);
     }
     summary
 }
 
-pub fn summarise(progress: &Progress, summary: &mut pb::TrainingSummary) {
+pub fn summarise(progress: &Progress, steps: u64, summary: &mut pb::TrainingSummary) {
+    let Spent { loading, computing, updating } = progress.spent;
+    let waiting = (progress.seconds - progress.spent.total()).max(0.0);
+    let [loading, computing, updating, waiting] =
+        [loading, computing, updating, waiting].map(|all| all / steps as f64);
+    summary.step_seconds =
+        (steps > 0).then_some(pb::StepSeconds { loading, computing, updating, waiting });
     let epochs = progress.epochs.iter();
     summary.seconds = progress.seconds;
     summary.images = epochs.clone().map(|epoch| epoch.images).sum();

@@ -7,8 +7,8 @@ use std::error::Error;
 use std::time::Instant;
 
 use fieldmark_cnn::{
-    Architecture, Classifier, Device, Lane, NetworkSpec, Optimizer, Precision, Replica, Targets,
-    TrainSpec,
+    Architecture, Classifier, Device, Lane, NetworkSpec, Optimizer, Position, Precision, Replica,
+    Targets, TrainSpec,
 };
 use rand::{Rng, SeedableRng};
 
@@ -43,6 +43,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         weight_decay: 0.05,
         label_smoothing: 0.1,
         seed: 0,
+        sync_every: 1,
+        lanes: 1,
     };
     // On a thread of the pool, as in a worker.
     rayon::scope(|_| time(&spec, lanes, images))?;
@@ -60,17 +62,17 @@ fn time(spec: &TrainSpec, lanes: usize, images: usize) -> Result<(), fieldmark_c
         dropout_seeds: &vec![0; images],
     };
 
-    let mut replica = Replica::new(spec, device, None)?;
+    let mut replica = Replica::new(spec, &[device], None)?;
     let step = median_seconds(|| {
-        let mut total = replica.gradient(&lane)?;
+        let mut total = replica.gradient(&lane, &Position::default())?;
         for _ in 1..lanes {
-            total.add(&replica.gradient(&lane)?);
+            total.add(&replica.gradient(&lane, &Position::default())?);
         }
         replica.apply(&total, 1e-4)
     })?;
     let model = replica.model();
     drop(replica);
-    let mut classifier = Classifier::load(&spec.network, device, &model)?;
+    let mut classifier = Classifier::load(&spec.network, &[device], &model)?;
     let batch = pixels.repeat(lanes);
     let inference = median_seconds(|| classifier.logits(&batch).map(drop))?;
 

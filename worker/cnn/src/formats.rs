@@ -83,7 +83,13 @@ pub fn write_snapshot(weights: &Weights, optimizer: &OptimizerState) -> Vec<u8> 
     let steps = optimizer.steps.to_le_bytes();
     let arrays = [("parameters", &weights.parameters), ("statistics", &weights.statistics)];
     let tensors = (arrays.into_iter())
-        .chain(optimizer.moments.iter().map(|(name, values)| (*name, values)))
+        .chain(
+            optimizer
+                .moments
+                .iter()
+                .chain(&optimizer.previous)
+                .map(|(name, values)| (*name, values)),
+        )
         .map(|(name, values)| (name, Dtype::F32, values.len(), bytemuck::cast_slice(values)))
         .chain([("steps", Dtype::U64, 1, &steps[..])])
         .map(|(name, dtype, len, bytes)| {
@@ -104,7 +110,11 @@ pub fn read_snapshot(
     let steps = find(&file, "steps", &[1], &[Dtype::U64])?;
     optimizer.steps = bytemuck::pod_read_unaligned(steps.data());
     let arrays = [("parameters", &mut weights.parameters), ("statistics", &mut weights.statistics)];
-    let moments = optimizer.moments.iter_mut().map(|(name, values)| (*name, values));
+    let moments = optimizer
+        .moments
+        .iter_mut()
+        .chain(&mut optimizer.previous)
+        .map(|(name, values)| (*name, values));
     for (name, values) in arrays.into_iter().chain(moments) {
         let view = find(&file, name, &[values.len()], &[Dtype::F32])?;
         bytemuck::cast_slice_mut(values).copy_from_slice(view.data());

@@ -2,14 +2,16 @@
 //!
 //! It lives in its wire form, little-endian: a header of 64 bytes (loss f64, correct u32, samples
 //! u32, zeros), then each lane's norm statistics times its samples in f32, then the gradient of
-//! the summed loss in the network's precision.
+//! the summed loss in the network's precision. It travels in [pieces](Piece), which can be summed
+//! apart.
 
 use std::fmt;
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use rayon::prelude::*;
 
+use crate::device::instruction_set;
 use crate::kernels::simd::vectorized;
 use crate::kernels::{Buffer, Element, Isa, Pool};
 use crate::network::{Network, Norm};
@@ -18,6 +20,8 @@ use crate::{Error, Precision};
 
 const HEADER_BYTES: usize = 64;
 const VALUES_PER_TASK: usize = 1 << 16;
+/// What one connection to S3 moves in about the time that a request takes anyway.
+const PIECE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -25,6 +29,46 @@ struct Header {
     loss_sum: f64,
     correct: u32,
     samples: u32,
+}
+
+/// What a part of the wire form holds.
+#[derive(Clone, Copy)]
+pub enum Piece {
+    /// The first: the header and the statistics.
+    Head,
+    Values(Precision),
+}
+
+impl Piece {
+    /// Where the pieces lie in a wire form of `len` bytes.
+    pub fn ranges(values_start: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
+        let starts = (values_start..len).step_by(PIECE_BYTES);
+        let values = starts.map(move |start| start..len.min(start + PIECE_BYTES));
+        std::iter::once(0..values_start).chain(values)
+    }
+
+    /// [`Gradient::add`] for the same piece of two gradients, on this thread.
+    pub fn add(self, sum: &mut [u8], term: &[u8]) -> Result<(), Error> {
+        if sum.len() != term.len() {
+            return Err(Error::GradientLength { found: term.len(), expected: sum.len() });
+        }
+        self.add_with(instruction_set()?, sum, term);
+        Ok(())
+    }
+
+    fn add_with(self, isa: Isa, sum: &mut [u8], term: &[u8]) {
+        let Self::Values(precision) = self else {
+            let [ours, theirs]: [Header; 2] =
+                [&*sum, term].map(|bytes| pod_read_unaligned(&bytes[..size_of::<Header>()]));
+            sum[..size_of::<Header>()].copy_from_slice(bytes_of(&Header {
+                loss_sum: ours.loss_sum + theirs.loss_sum,
+                correct: ours.correct.saturating_add(theirs.correct),
+                samples: ours.samples.saturating_add(theirs.samples),
+            }));
+            return add::<f32>(isa, &mut sum[HEADER_BYTES..], &term[HEADER_BYTES..]);
+        };
+        with_element!(precision, T => add::<T>(isa, sum, term));
+    }
 }
 
 /// A node of a fixed binary tree over a batch's lanes. Its memory is reused once it is dropped.
@@ -52,12 +96,13 @@ impl Gradient {
     /// If the two belong to different networks.
     pub fn add(&mut self, other: &Gradient) {
         assert_eq!(self.layout(), other.layout(), "gradients of different networks");
-        let (header, isa) = (self.header_mut(), other.isa);
-        header.loss_sum += other.loss_sum();
-        header.correct = header.correct.saturating_add(other.correct());
-        header.samples = header.samples.saturating_add(other.samples());
-        add(isa, self.statistics_mut(), other.statistics());
-        with_element!(self.precision, T => add::<T>(isa, self.values_mut(), other.values()));
+        let (isa, piece) = (self.isa, Piece::Values(self.precision));
+        let (head, values) = self.bytes.split_at_mut(self.values_start);
+        let (other_head, terms) = other.bytes.split_at(self.values_start);
+        Piece::Head.add_with(isa, head, other_head);
+        let tasks =
+            values.par_chunks_mut(4 * VALUES_PER_TASK).zip(terms.par_chunks(4 * VALUES_PER_TASK));
+        tasks.for_each(|(sums, terms)| piece.add_with(isa, sums, terms));
     }
 
     pub fn samples(&self) -> u32 {
@@ -85,16 +130,24 @@ impl Gradient {
         &self.bytes
     }
 
+    /// Where its pieces lie in the wire form.
+    pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        Piece::ranges(self.values_start, self.bytes.len())
+    }
+
     pub(crate) fn clear(&mut self) {
         self.bytes.fill(0);
     }
 
-    pub(crate) fn read(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        let (found, expected) = (bytes.len(), self.bytes.len());
+    pub(crate) fn read(&mut self, pieces: &[&[u8]]) -> Result<(), Error> {
+        let (found, expected) = (pieces.iter().map(|piece| piece.len()).sum(), self.bytes.len());
         if found != expected {
             return Err(Error::GradientLength { found, expected });
         }
-        self.bytes.copy_from_slice(bytes);
+        let mut rest = &mut self.bytes[..];
+        for piece in pieces {
+            rest.split_off_mut(..piece.len()).expect("the lengths add up").copy_from_slice(piece);
+        }
         Ok(())
     }
 
@@ -189,15 +242,16 @@ fn layout(network: &Network) -> (usize, usize, Precision) {
     (start + network.parameters * value_bytes, start, network.precision)
 }
 
-fn add<T: Element>(isa: Isa, sums: &mut [T], terms: &[T]) {
-    let tasks = sums.par_chunks_mut(VALUES_PER_TASK).zip(terms.par_chunks(VALUES_PER_TASK));
-    tasks.for_each(|(sums, terms)| {
-        vectorized!(isa, {
-            for (sum, term) in sums.iter_mut().zip(terms) {
-                *sum = T::narrow(sum.widen() + term.widen());
-            }
-        })
-    });
+/// On bytes, since those that come from a store have no alignment.
+fn add<T: Element>(isa: Isa, sums: &mut [u8], terms: &[u8]) {
+    vectorized!(isa, {
+        for (sum, term) in
+            sums.chunks_exact_mut(size_of::<T>()).zip(terms.chunks_exact(size_of::<T>()))
+        {
+            let (ours, theirs): (T, T) = (pod_read_unaligned(sum), pod_read_unaligned(term));
+            sum.copy_from_slice(bytes_of(&T::narrow(ours.widen() + theirs.widen())));
+        }
+    })
 }
 
 fn all_finite<T: Element>(isa: Isa, values: &[T]) -> bool {

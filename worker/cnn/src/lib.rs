@@ -25,6 +25,6 @@ pub use classifier::Classifier;
 pub use device::Device;
 pub use error::Error;
 pub use formats::check_pretrained;
-pub use gradient::Gradient;
-pub use replica::{Lane, Replica, Targets};
+pub use gradient::{Gradient, Piece};
+pub use replica::{Lane, Position, Replica, Targets};
 pub use spec::{Architecture, NetworkSpec, Optimizer, Precision, TrainSpec};

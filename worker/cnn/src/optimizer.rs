@@ -5,6 +5,12 @@
 //! SGD    m ← 0.9m + g + λw    w ← w − η·m
 //! ```
 //!
+//! With local steps, `g` is the mean over a round of `H` steps, and one outer step stands for them
+//! all (Malladi et al. 2022, for Adam): each momentum is raised to the power `H`, the decay is `H`
+//! times as large, and the rate `√H` times for AdamW and `H` times for SGD. Within a round, a lane
+//! moves by a share of the outer step that its own gradients so far would cause, with `v` held
+//! fixed (as in Mime, Karimireddy et al. 2020). So a lane has no state but its sum.
+//!
 //! Only correctly rounded operations are used, unfused, so replicas on any processor agree to the
 //! bit. Values too small to matter are set to zero by comparison, the same way everywhere, before
 //! they become the subnormal numbers that slow some processors a hundredfold.
@@ -16,30 +22,68 @@ use crate::kernels::{Buffer, Element, Isa, Pool};
 use crate::network::{Network, Role};
 use crate::spec::with_element;
 use crate::weights::Weights;
-use crate::{Gradient, Optimizer};
+use crate::{Gradient, Optimizer, Position, TrainSpec};
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
 const EPSILON: f32 = 1e-8;
-const MOMENTUM: f32 = 0.9;
-const STATISTICS_MOMENTUM: f32 = 0.1;
+const MOMENTUM: f64 = 0.9;
+/// What a step keeps of the running statistics.
+const STATISTICS_KEPT: f64 = 0.9;
 const VALUES_PER_TASK: usize = 1 << 15;
+
+fn knob(name: &str, default: f64) -> f64 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
 
 pub struct OptimizerState {
     weight_decay: f32,
+    sync_every: u32,
+    lanes: u32,
     pub steps: u64,
     /// One array for SGD and two for AdamW, each with its name in a snapshot.
     pub moments: Vec<(&'static str, Buffer<f32>)>,
+    /// With local steps: the parameters before the last step and, for AdamW, the second moment.
+    pub previous: Vec<(&'static str, Buffer<f32>)>,
 }
 
 impl OptimizerState {
-    pub fn new(optimizer: Optimizer, weight_decay: f32, parameters: usize) -> Self {
-        let names: &[_] = match optimizer {
-            Optimizer::AdamW => &["first_moment", "second_moment"],
-            Optimizer::Sgd => &["momentum"],
+    pub fn new(spec: &TrainSpec, parameters: usize) -> Self {
+        let (moments, previous): (&[_], &[_]) = match spec.optimizer {
+            Optimizer::AdamW => (
+                &["first_moment", "second_moment"],
+                &["previous_parameters", "previous_second_moment"],
+            ),
+            Optimizer::Sgd => (&["momentum"], &["previous_parameters"]),
         };
         let zeros = |&name| (name, Pool::default().zeros(parameters));
-        Self { weight_decay, steps: 0, moments: names.iter().map(zeros).collect() }
+        Self {
+            weight_decay: spec.weight_decay,
+            sync_every: spec.sync_every,
+            lanes: spec.lanes,
+            steps: 0,
+            moments: moments.iter().map(zeros).collect(),
+            previous: previous.iter().filter(|_| spec.sync_every > 1).map(zeros).collect(),
+        }
+    }
+
+    /// The constants of the step with this number, from 1.
+    fn constants(&self, number: u64, rate: f32, samples: u32) -> Step {
+        let (span, rate) = (f64::from(self.sync_every), f64::from(rate));
+        let [mut beta_1, beta_2, momentum] =
+            [BETA_1, BETA_2, MOMENTUM].map(|beta| power(beta, self.sync_every.into()));
+        beta_1 = knob("FM_BETA", beta_1);
+        let outer_rate = rate * span.sqrt() * knob("FM_GAIN", 1.0);
+        Step {
+            per_sample: 1.0 / samples as f32,
+            rate: (rate * span) as f32,
+            outer_rate: outer_rate as f32,
+            adam_rate: (outer_rate / (1.0 - power(beta_1, number))) as f32,
+            root_correction: (1.0 / (1.0 - power(beta_2, number)).sqrt()) as f32,
+            first: [beta_1 as f32, (1.0 - beta_1) as f32],
+            second: [beta_2 as f32, (1.0 - beta_2) as f32],
+            momentum: [momentum as f32, ((1.0 - momentum) / (1.0 - MOMENTUM)) as f32],
+        }
     }
 
     pub fn step(
@@ -50,22 +94,67 @@ impl OptimizerState {
         total: &Gradient,
         rate: f32,
     ) {
+        let current =
+            [&weights.parameters].into_iter().chain(self.moments.get(1).map(|(_, second)| second));
+        for ((_, previous), current) in self.previous.iter_mut().zip(current) {
+            previous.copy_from_slice(current);
+        }
         self.steps += 1;
-        let step = Step {
-            per_sample: 1.0 / total.samples() as f32,
-            rate,
-            adam_rate: (f64::from(rate) / (1.0 - power(BETA_1, self.steps))) as f32,
-            root_correction: (1.0 / (1.0 - power(BETA_2, self.steps)).sqrt()) as f32,
-        };
+        let step = self.constants(self.steps, rate, total.samples());
+        let kept = power(STATISTICS_KEPT, self.sync_every.into());
         for (running, sum) in weights.statistics.iter_mut().zip(total.statistics()) {
             let mean = sum * step.per_sample;
-            *running =
-                flush((1.0 - STATISTICS_MOMENTUM) * *running + STATISTICS_MOMENTUM * mean, 1e-30);
+            *running = flush(kept as f32 * *running + (1.0 - kept) as f32 * mean, 1e-30);
         }
         with_element!(total.precision(), T => {
             let tasks = self.tasks::<T>(network, &mut weights.parameters, total.values());
             tasks.into_par_iter().for_each(|task| vectorized!(isa, task.run(step)));
         });
+    }
+
+    /// The parameters at which a lane takes its next step. They are in `moved` if it has moved.
+    pub fn locate<'a>(
+        &'a self,
+        isa: Isa,
+        weights: &'a Weights,
+        position: &Position,
+        moved: &'a mut [f32],
+    ) -> &'a [f32] {
+        let (start, second, steps) = match &self.previous[..] {
+            [(_, start), rest @ ..] if position.is_behind && self.steps > 0 => {
+                (start, rest.first(), self.steps - 1)
+            }
+            _ => (&weights.parameters, self.moments.get(1), self.steps),
+        };
+        // Before its first step, AdamW knows no scale to move by.
+        let Some(sum) = position.sum.filter(|_| second.is_none() || steps > 0) else {
+            return start;
+        };
+        let step = self.constants(steps, position.rate, sum.samples());
+        let share = (knob("FM_RHO", 1.0) as f32 / (self.lanes as f32).sqrt()).min(1.0);
+        let clip = knob("FM_CLIP", 3.0) as f32;
+        let scale = share * step.per_sample * position.steps as f32 / self.sync_every as f32;
+        with_element!(sum.precision(), T => {
+            moved.par_chunks_mut(VALUES_PER_TASK).enumerate().for_each(|(task, moved)| {
+                let from = task * VALUES_PER_TASK..;
+                let values = moved.iter_mut().zip(&start[from.clone()]).zip(&sum.values::<T>()[from.clone()]);
+                match second {
+                    Some((_, second)) => vectorized!(isa, {
+                        for (((to, w), sum), v) in values.zip(&second[from]) {
+                            let change = scale * sum.widen() / (v.sqrt() * step.root_correction + EPSILON);
+                            *to = w - step.outer_rate * change.clamp(-clip, clip);
+                        }
+                    }),
+                    None => vectorized!(isa, {
+                        let rate = scale * step.rate / (1.0 - MOMENTUM) as f32;
+                        for ((to, w), sum) in values {
+                            *to = w - rate * sum.widen();
+                        }
+                    }),
+                }
+            });
+        });
+        moved
     }
 
     /// Cuts the arrays into runs that lie within one tensor.
@@ -103,11 +192,18 @@ impl OptimizerState {
 #[derive(Clone, Copy)]
 struct Step {
     per_sample: f32,
+    /// `Hη`
     rate: f32,
-    /// `η / (1 − β₁ᵗ)`
+    /// `η√H`
+    outer_rate: f32,
+    /// That over `1 − β₁ᵗ`.
     adam_rate: f32,
     /// `1 / √(1 − β₂ᵗ)`
     root_correction: f32,
+    /// The weights of each moment and of its new term.
+    first: [f32; 2],
+    second: [f32; 2],
+    momentum: [f32; 2],
 }
 
 struct Task<'a, T> {
@@ -126,7 +222,7 @@ impl<T: Element> Task<'_, T> {
         let Some(second) = self.second else {
             for ((sum, w), m) in values {
                 let g = sum.widen() * step.per_sample + self.decay * *w;
-                *m = flush(MOMENTUM * *m + g, 1e-25);
+                *m = flush(step.momentum[0] * *m + step.momentum[1] * g, 1e-25);
                 *w = flush(*w - step.rate * *m, 1e-25);
             }
             return;
@@ -134,8 +230,8 @@ impl<T: Element> Task<'_, T> {
         let kept = 1.0 - step.rate * self.decay;
         for (((sum, w), m), v) in values.zip(second) {
             let g = flush(sum.widen() * step.per_sample, 1e-17);
-            *m = flush(BETA_1 as f32 * *m + (1.0 - BETA_1) as f32 * g, 1e-25);
-            *v = flush(BETA_2 as f32 * *v + (1.0 - BETA_2) as f32 * (g * g), 1e-37);
+            *m = flush(step.first[0] * *m + step.first[1] * g, 1e-25);
+            *v = flush(step.second[0] * *v + step.second[1] * (g * g), 1e-37);
             let change = step.adam_rate * *m / (v.sqrt() * step.root_correction + EPSILON);
             *w = flush(kept * *w - change, 1e-25);
         }
@@ -165,14 +261,33 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::Precision;
     use crate::network::{Builder, Filters, Layer};
+    use crate::{Architecture, NetworkSpec, Precision};
 
     fn network(precision: Precision) -> Network {
         let mut net = Builder::new(3, precision);
         let conv = net.normed("conv", "norm", Filters::new(37, 3, 1), 1.0);
         net.push(Layer::Conv(conv));
         net.head("head", 1001)
+    }
+
+    fn state(optimizer: Optimizer, network: &Network, sync_every: u32) -> OptimizerState {
+        let unused = NetworkSpec {
+            architecture: Architecture::ResNet18,
+            classes: 1,
+            side: 32,
+            precision: network.precision,
+        };
+        let spec = TrainSpec {
+            network: unused,
+            optimizer,
+            weight_decay: 0.05,
+            label_smoothing: 0.0,
+            seed: 0,
+            sync_every,
+            lanes: 1,
+        };
+        OptimizerState::new(&spec, network.parameters)
     }
 
     /// A lane of two samples, whose norm saw four values with mean 1 and biased variance 3.
@@ -191,7 +306,7 @@ mod tests {
         let sgd = [[0.4725, 0.475], [0.545_387_5, 0.5525], [0.558_259_3, 0.572_25]];
         let (network, isa) = (network(Precision::F32), Isa::available()[0]);
         for (optimizer, expected) in [(Optimizer::AdamW, adamw), (Optimizer::Sgd, sgd)] {
-            let mut state = OptimizerState::new(optimizer, 0.05, network.parameters);
+            let mut state = state(optimizer, &network, 1);
             let mut weights = Weights::zeros(&network);
             weights.parameters.fill(0.5);
             for (step, mean) in [0.25, -1.0, 0.5].into_iter().enumerate() {
@@ -213,6 +328,29 @@ mod tests {
     }
 
     #[test]
+    fn a_lane_that_is_behind_stands_where_it_stood_before_the_last_step() {
+        let (network, isa) = (network(Precision::F32), Isa::available()[0]);
+        for optimizer in [Optimizer::AdamW, Optimizer::Sgd] {
+            let (mut state, mut weights) =
+                (state(optimizer, &network, 4), Weights::zeros(&network));
+            let sum = lane(&network, isa, &vec![0.5; network.parameters]);
+            let locate = |state: &OptimizerState, weights: &Weights, is_behind| {
+                let position = Position { is_behind, sum: Some(&sum), steps: 1, rate: 0.1 };
+                state.locate(isa, weights, &position, &mut vec![0.0; network.parameters]).to_vec()
+            };
+            for step in 0..3 {
+                let early = locate(&state, &weights, false);
+                assert!(step == 0 || early[0] < weights.parameters[0], "it moves downhill");
+                state.step(isa, &network, &mut weights, &sum, 0.1);
+                assert!(
+                    early == locate(&state, &weights, true)
+                        && early != locate(&state, &weights, false)
+                );
+            }
+        }
+    }
+
+    #[test]
     fn sums_and_steps_are_the_same_on_every_instruction_set() {
         let digest = |isa, optimizer, precision| {
             let network = network(precision);
@@ -220,7 +358,7 @@ mod tests {
             // Down to subnormal numbers.
             let mut value = || rng.random_range(-1.0..1.0) * 0.5f32.powi(rng.random_range(0..127));
             let mut draw = || Vec::from_iter((0..network.parameters).map(|_| value()));
-            let mut state = OptimizerState::new(optimizer, 0.05, network.parameters);
+            let mut state = state(optimizer, &network, 3);
             let mut weights = Weights::zeros(&network);
             let mut sums = Vec::new();
             for _ in 0..3 {

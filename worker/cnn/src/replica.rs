@@ -1,9 +1,10 @@
 //! One copy of a model in training.
 
 use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::device::instruction_set;
-use crate::kernels::{Isa, Pool};
+use crate::kernels::{Buffer, Isa, Pool};
 use crate::layers::{self, Engine, Purpose};
 use crate::network::Network;
 use crate::optimizer::OptimizerState;
@@ -28,6 +29,25 @@ pub enum Targets<'a> {
     Boxes(&'a [Edges]),
 }
 
+/// How far a lane has come in a round of local steps.
+#[derive(Clone, Copy, Default)]
+pub struct Position<'a> {
+    /// Whether it starts from the weights before the last [`Replica::apply`].
+    pub is_behind: bool,
+    /// Its gradients so far, which have moved it from there.
+    pub sum: Option<&'a Gradient>,
+    pub steps: u32,
+    pub rate: f32,
+}
+
+/// One device.
+struct Seat {
+    engine: Box<dyn Engine>,
+    /// The step whose weights it holds, if it holds them unmoved.
+    holds: Option<u64>,
+    moved: Buffer<f32>,
+}
+
 /// Weights, running statistics and optimiser state. Replicas that apply the same gradients stay
 /// the same to the bit, on any devices.
 pub struct Replica {
@@ -36,16 +56,19 @@ pub struct Replica {
     weights: Weights,
     optimizer: OptimizerState,
     isa: Isa,
-    engine: Box<dyn Engine>,
-    /// Whether `engine` holds the current weights.
-    loaded: bool,
+    /// The devices that no lane is on.
+    seats: Mutex<Vec<Seat>>,
     gradients: Pool,
 }
 
 impl Replica {
     /// Starts from a model file, timm's or ours, or else from scratch. The head is always fresh.
-    pub fn new(spec: &TrainSpec, device: Device, pretrained: Option<&[u8]>) -> Result<Self, Error> {
-        let mut replica = Self::blank(spec, device)?;
+    pub fn new(
+        spec: &TrainSpec,
+        devices: &[Device],
+        pretrained: Option<&[u8]>,
+    ) -> Result<Self, Error> {
+        let mut replica = Self::blank(spec, devices)?;
         let (network, weights) = (&replica.network, &mut replica.weights);
         let mut fresh = &network.tensors[..];
         if let Some(bytes) = pretrained {
@@ -57,27 +80,33 @@ impl Replica {
     }
 
     /// Carries on from a [`Replica::snapshot`], taken on any device.
-    pub fn restore(spec: &TrainSpec, device: Device, snapshot: &[u8]) -> Result<Self, Error> {
-        let mut replica = Self::blank(spec, device)?;
+    pub fn restore(spec: &TrainSpec, devices: &[Device], snapshot: &[u8]) -> Result<Self, Error> {
+        let mut replica = Self::blank(spec, devices)?;
         formats::read_snapshot(snapshot, &mut replica.weights, &mut replica.optimizer)?;
         Ok(replica)
     }
 
-    fn blank(spec: &TrainSpec, device: Device) -> Result<Self, Error> {
+    fn blank(spec: &TrainSpec, devices: &[Device]) -> Result<Self, Error> {
         let (decay, smoothing) = (spec.weight_decay, spec.label_smoothing);
         require_non_negative("weight decay", decay)?;
         let in_range = (0.0..=1.0).contains(&smoothing);
         Error::require(in_range, "label smoothing", "from 0 to 1", smoothing.into())?;
         let network = models::build(&spec.network)?;
         let isa = instruction_set()?;
+        let seat = |&device| {
+            Ok(Seat {
+                engine: layers::engine(device, isa, Purpose::Training)?,
+                holds: None,
+                moved: Pool::default().take(network.parameters),
+            })
+        };
         Ok(Self {
             spec: *spec,
-            engine: layers::engine(device, isa, Purpose::Training)?,
+            seats: devices.iter().map(seat).collect::<Result<Vec<_>, Error>>()?.into(),
             weights: Weights::zeros(&network),
-            optimizer: OptimizerState::new(spec.optimizer, decay, network.parameters),
+            optimizer: OptimizerState::new(spec, network.parameters),
             network,
             isa,
-            loaded: false,
             gradients: Pool::default(),
         })
     }
@@ -104,7 +133,10 @@ impl Replica {
 
     /// The gradient of the loss summed over a lane, which is zero for an empty one. The replica's
     /// state does not change.
-    pub fn gradient(&mut self, lane: &Lane) -> Result<Gradient, Error> {
+    ///
+    /// # Panics
+    /// If more threads call it at once than there are devices.
+    pub fn gradient(&self, lane: &Lane, position: &Position) -> Result<Gradient, Error> {
         let images = self.network.count_images(lane.pixels)?;
         let (classes, seeds) = (self.network.classes, lane.dropout_seeds.len());
         let labels = match lane.targets {
@@ -133,15 +165,26 @@ impl Replica {
             gradient.clear();
             return Ok(gradient);
         }
-        if !self.loaded {
-            self.engine.load(&self.network, &self.weights.parameters);
-            self.loaded = true;
+        let mut seat = self.seats().pop().expect("a device is free");
+        let wanted = (!position.is_behind && position.sum.is_none()).then_some(self.steps());
+        if wanted.is_none() || seat.holds != wanted {
+            let parameters =
+                self.optimizer.locate(self.isa, &self.weights, position, &mut seat.moved);
+            seat.engine.load(&self.network, parameters);
+            seat.holds = wanted;
         }
-        (self.engine).gradient(&self.network, lane, self.spec.label_smoothing, gradient)
+        let gradient =
+            seat.engine.gradient(&self.network, lane, self.spec.label_smoothing, gradient);
+        self.seats().push(seat);
+        gradient
     }
 
-    /// Takes one step along the mean of `total`, and moves the running statistics a tenth of the
-    /// way to the lanes' mean. On any error nothing changes.
+    fn seats(&self) -> MutexGuard<'_, Vec<Seat>> {
+        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes one step along the mean of `total`, and moves the running statistics towards the
+    /// lanes' mean. On any error nothing changes.
     pub fn apply(&mut self, total: &Gradient, learning_rate: f32) -> Result<(), Error> {
         total.check_fits(&self.network)?;
         require_non_negative("the learning rate", learning_rate)?;
@@ -152,14 +195,13 @@ impl Replica {
             return Err(Error::NotFinite);
         }
         (self.optimizer).step(self.isa, &self.network, &mut self.weights, total, learning_rate);
-        self.loaded = false;
         Ok(())
     }
 
-    /// Reads the bytes of [`Gradient::as_bytes`], from any replica of the same network.
-    pub fn read_gradient(&self, bytes: &[u8]) -> Result<Gradient, Error> {
+    /// Reads the bytes of [`Gradient::as_bytes`], cut in any way, from any replica of the same network.
+    pub fn read_gradient(&self, pieces: &[&[u8]]) -> Result<Gradient, Error> {
         let mut gradient = Gradient::unfilled(&self.network, self.isa, &self.gradients, 0);
-        gradient.read(bytes)?;
+        gradient.read(pieces)?;
         Ok(gradient)
     }
 }

@@ -87,4 +87,7 @@ pub struct TrainSpec {
     pub label_smoothing: f32,
     /// Decides the initial weights.
     pub seed: u64,
+    /// The steps that are summed into each gradient that is applied.
+    pub sync_every: u32,
+    pub lanes: u32,
 }

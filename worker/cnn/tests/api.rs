@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use fieldmark_cnn::{
-    Architecture, Classifier, Device, Error, Gradient, Lane, NetworkSpec, Optimizer, Precision,
-    Replica, Targets, TrainSpec, check_pretrained,
+    Architecture, Classifier, Device, Error, Gradient, Lane, NetworkSpec, Optimizer, Position,
+    Precision, Replica, Targets, TrainSpec, check_pretrained,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -20,6 +20,8 @@ fn spec(architecture: Architecture, side: u32, precision: Precision) -> TrainSpe
         weight_decay: 0.05,
         label_smoothing: 0.1,
         seed: 7,
+        sync_every: 1,
+        lanes: 1,
     }
 }
 
@@ -28,7 +30,7 @@ fn small() -> TrainSpec {
 }
 
 fn replica(spec: &TrainSpec) -> Replica {
-    Replica::new(spec, Device::Cpu, None).unwrap()
+    Replica::new(spec, &[Device::Cpu], None).unwrap()
 }
 
 /// Noisy stripes at a random phase, whose direction is the class.
@@ -65,8 +67,8 @@ impl Batch {
     }
 }
 
-fn gradient(replica: &mut Replica, spec: &TrainSpec, images: usize, seed: u64) -> Gradient {
-    replica.gradient(&Batch::new(spec, images, seed).lane()).unwrap()
+fn gradient(replica: &Replica, spec: &TrainSpec, images: usize, seed: u64) -> Gradient {
+    replica.gradient(&Batch::new(spec, images, seed).lane(), &Position::default()).unwrap()
 }
 
 /// Two lanes, one of them odd.
@@ -116,15 +118,15 @@ fn a_gradient_leaves_the_replica_alone_and_survives_the_wire() {
         let spec = spec(Architecture::ResNet18, 32, precision);
         let mut replica = replica(&spec);
         let before = replica.snapshot();
-        let first = gradient(&mut replica, &spec, 3, 0);
-        gradient(&mut replica, &spec, 5, 1);
-        assert!(first.as_bytes() == gradient(&mut replica, &spec, 3, 0).as_bytes());
+        let first = gradient(&replica, &spec, 3, 0);
+        gradient(&replica, &spec, 5, 1);
+        assert!(first.as_bytes() == gradient(&replica, &spec, 3, 0).as_bytes());
         assert!(before == replica.snapshot());
 
-        let read = replica.read_gradient(first.as_bytes()).unwrap();
+        let read = replica.read_gradient(&[first.as_bytes()]).unwrap();
         assert!(read.as_bytes() == first.as_bytes());
         assert_eq!((read.samples(), read.loss_sum()), (3, first.loss_sum()));
-        let short = replica.read_gradient(&first.as_bytes()[1..]);
+        let short = replica.read_gradient(&[&first.as_bytes()[1..]]);
         assert!(matches!(short, Err(Error::GradientLength { .. })));
     }
 }
@@ -134,14 +136,14 @@ fn lanes_without_norms_add_up_to_the_whole_batch() {
     let spec = spec(Architecture::AlexNet, 63, Precision::F32);
     let mut replica = replica(&spec);
     let batch = Batch::new(&spec, 5, 0);
-    let whole = replica.gradient(&batch.lane()).unwrap();
+    let whole = replica.gradient(&batch.lane(), &Position::default()).unwrap();
     let [mut sum, rest] = [0..2, 2..5].map(|images| {
         let lane = Lane {
             pixels: &batch.pixels[images.start * 63 * 63 * 3..images.end * 63 * 63 * 3],
             targets: Targets::Classes(&batch.labels[images.clone()]),
             dropout_seeds: &batch.seeds[images],
         };
-        replica.gradient(&lane).unwrap()
+        replica.gradient(&lane, &Position::default()).unwrap()
     });
     sum.add(&rest);
     assert_eq!((sum.samples(), sum.correct()), (5, whole.correct()));
@@ -157,7 +159,7 @@ fn a_restored_replica_carries_on_to_the_same_bits() {
         let spec = TrainSpec { optimizer, ..small() };
         let mut original = replica(&spec);
         step(&mut original, &spec, 0);
-        let mut restored = Replica::restore(&spec, Device::Cpu, &original.snapshot()).unwrap();
+        let mut restored = Replica::restore(&spec, &[Device::Cpu], &original.snapshot()).unwrap();
         assert_eq!(restored.steps(), 1);
         step(&mut original, &spec, 1);
         step(&mut restored, &spec, 1);
@@ -172,7 +174,7 @@ fn a_model_serves_as_pretrained_weights_under_a_fresh_head() {
     step(&mut first, &small(), 0);
     let model = first.model();
     check_pretrained(Architecture::ResNet18, &model).unwrap();
-    let second = Replica::new(&small(), Device::Cpu, Some(&model)).unwrap().model();
+    let second = Replica::new(&small(), &[Device::Cpu], Some(&model)).unwrap().model();
     for name in SafeTensors::deserialize(&model).unwrap().names() {
         let same = floats(&model, name) == floats(&second, name);
         assert_eq!(same, !name.starts_with("fc."), "{name}");
@@ -195,9 +197,9 @@ fn wrong_files_are_refused_by_name() {
         (check_pretrained(Architecture::AlexNet, &model), "`conv1.weight` has shape [64, 3, 7, 7]"),
         (check_pretrained(Architecture::ResNet18, &model[..model.len() - 1]), "not a whole"),
         (check_pretrained(Architecture::ResNet18, &resnet18.snapshot()), "`snapshot/1`"),
-        (Replica::restore(&small(), Device::Cpu, &model).map(drop), "`model/1`"),
-        (Replica::restore(&sgd, Device::Cpu, &resnet18.snapshot()).map(drop), "`momentum`"),
-        (Classifier::load(&more_classes, Device::Cpu, &model).map(drop), "`fc.weight`"),
+        (Replica::restore(&small(), &[Device::Cpu], &model).map(drop), "`model/1`"),
+        (Replica::restore(&sgd, &[Device::Cpu], &resnet18.snapshot()).map(drop), "`momentum`"),
+        (Classifier::load(&more_classes, &[Device::Cpu], &model).map(drop), "`fc.weight`"),
         (Architecture::AlexNet.check_side(62), "63 to"),
     ] {
         let message = result.unwrap_err().to_string();
@@ -210,13 +212,14 @@ fn malformed_lanes_are_errors() {
     let mut replica = replica(&small());
     let batch = Batch::new(&small(), 2, 0);
     let lane = batch.lane();
-    let cut = replica.gradient(&Lane { pixels: &lane.pixels[1..], ..lane });
+    let cut = replica.gradient(&Lane { pixels: &lane.pixels[1..], ..lane }, &Position::default());
     assert!(matches!(cut, Err(Error::Pixels { .. })));
-    let unseeded = replica.gradient(&Lane { dropout_seeds: &[], ..lane });
+    let unseeded = replica.gradient(&Lane { dropout_seeds: &[], ..lane }, &Position::default());
     assert!(matches!(unseeded, Err(Error::Lane { .. })));
-    let mislabelled = replica.gradient(&Lane { targets: Targets::Classes(&[0, 4]), ..lane });
+    let mislabelled = replica
+        .gradient(&Lane { targets: Targets::Classes(&[0, 4]), ..lane }, &Position::default());
     assert!(matches!(mislabelled, Err(Error::Label { label: 4, .. })));
-    let empty = gradient(&mut replica, &small(), 0, 0);
+    let empty = gradient(&replica, &small(), 0, 0);
     assert!(matches!(replica.apply(&empty, 1e-3), Err(Error::NoSamples)));
 }
 
@@ -226,7 +229,7 @@ fn one_image_with_one_pixel_maps_trains() {
         let spec = spec(Architecture::ResNet18, 32, precision);
         let mut replica = replica(&spec);
         for seed in 0..3 {
-            let total = gradient(&mut replica, &spec, 1, seed);
+            let total = gradient(&replica, &spec, 1, seed);
             replica.apply(&total, 1e-3).unwrap();
         }
     }
@@ -237,13 +240,13 @@ fn a_gradient_that_is_not_finite_changes_nothing() {
     for precision in PRECISIONS {
         let spec = spec(Architecture::ResNet18, 32, precision);
         let mut replica = replica(&spec);
-        let (good, before) = (gradient(&mut replica, &spec, 2, 0), replica.snapshot());
+        let (good, before) = (gradient(&replica, &spec, 2, 0), replica.snapshot());
         // The top of the loss, of the first statistic, and of the last value.
         for at in [6, 66, good.as_bytes().len() - 2] {
             let mut bytes = good.as_bytes().to_vec();
             bytes[at..at + 2].copy_from_slice(&[0xff, 0x7f]);
-            let mut total = replica.read_gradient(good.as_bytes()).unwrap();
-            total.add(&replica.read_gradient(&bytes).unwrap());
+            let mut total = replica.read_gradient(&[good.as_bytes()]).unwrap();
+            total.add(&replica.read_gradient(&[&bytes]).unwrap());
             assert!(matches!(replica.apply(&total, 1e-3), Err(Error::NotFinite)));
         }
         assert!(before == replica.snapshot());
@@ -256,7 +259,7 @@ fn a_diverging_run_is_stopped() {
         let spec = spec(architecture, 64, Precision::Bf16);
         let mut replica = replica(&spec);
         let stopped = (0..8).find_map(|seed| {
-            let total = gradient(&mut replica, &spec, 4, seed);
+            let total = gradient(&replica, &spec, 4, seed);
             replica.apply(&total, 1e20).err()
         });
         assert!(matches!(stopped, Some(Error::NotFinite)), "{architecture}");
@@ -275,7 +278,7 @@ fn alexnet_learns_from_scratch() {
         };
         let mut replica = replica(&spec);
         let losses = Vec::from_iter((0..40).map(|seed| {
-            let total = gradient(&mut replica, &spec, 8, seed);
+            let total = gradient(&replica, &spec, 8, seed);
             replica.apply(&total, rate).unwrap();
             total.loss_sum() / 8.0
         }));
@@ -291,7 +294,7 @@ fn logits_do_not_depend_on_the_rest_of_the_batch() {
         let mut replica = replica(&spec);
         step(&mut replica, &spec, 0);
         let mut classifier =
-            Classifier::load(&spec.network, Device::Cpu, &replica.model()).unwrap();
+            Classifier::load(&spec.network, &[Device::Cpu], &replica.model()).unwrap();
         let pixels = Batch::new(&spec, 37, 9).pixels;
         let alone = pixels.chunks(40 * 40 * 3).flat_map(|image| classifier.logits(image).unwrap());
         assert_eq!(Vec::from_iter(alone), classifier.logits(&pixels).unwrap());
@@ -312,7 +315,7 @@ fn logits_match_timm() {
         check_pretrained(architecture, &model).unwrap();
         for (precision, tolerance) in PRECISIONS.into_iter().zip([1e-3, 0.75]) {
             let spec = NetworkSpec { architecture, classes: 1000, side: 224, precision };
-            let mut classifier = Classifier::load(&spec, Device::Cpu, &model).unwrap();
+            let mut classifier = Classifier::load(&spec, &[Device::Cpu], &model).unwrap();
             let found = classifier.logits(&pixels).unwrap();
             assert_eq!(found.len(), expected.len());
             let errors = found.iter().zip(&expected).map(|(a, b)| (a - b).abs());

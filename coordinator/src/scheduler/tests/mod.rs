@@ -1,4 +1,5 @@
 mod pipeline;
+mod scale;
 mod storm;
 mod world;
 
@@ -87,7 +88,7 @@ fn old_gradients_and_checkpoints_are_deleted_as_the_job_runs() {
     world.run_until(at_step(20));
     let count = |word| world.objects.keys().filter(|key| key.contains(word)).count();
     assert_eq!(count("checkpoint"), 2);
-    assert!(count("exchange") <= 4, "{:?}", world.objects);
+    assert!(count("exchange") <= 8, "{:?}", world.objects);
 }
 
 #[test]
@@ -300,6 +301,6 @@ fn the_number_of_unfinished_jobs_is_limited() {
             .step(Duration::ZERO, Event::Submit { jobs, options: OptionChanges::default() })
             .is_ok()
     };
-    assert_eq!((1..).find(|&number| !submit(number)), Some(1000));
+    assert_eq!((1..).find(|&number| !submit(number)), Some(2000));
     assert!(submit(1));
 }

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 
 use super::{
     pipeline,
-    world::{World, job},
+    world::{World, job, wide},
 };
 use crate::scheduler::{Effect, Event, OptionChanges, WorkerId};
 
@@ -23,6 +23,8 @@ fn ten_thousand_storms_end_with_the_calm_results() {
             let (workers, is_run) = (random.random_range(1..4), seed % 4 == 0);
             let world = if is_run {
                 World::with(pipeline::jobs(), workers, 1)
+            } else if seed % 4 == 1 {
+                World::with(wide(), workers + 4, 1)
             } else {
                 World::new(workers, 1)
             };
@@ -91,6 +93,10 @@ impl Storm {
             (22, _) => {
                 world.now =
                     world.now.saturating_sub(Duration::from_secs(random.random_range(1..100)))
+            }
+            (23..26, Some(worker)) => {
+                world.workers.get_mut(&worker).unwrap().lane_seconds =
+                    Some(10f64.powi(random.random_range(-3..3)))
             }
             (23..40, _) => world.pass(Duration::from_millis(400)),
             // A task's writes land, and it reports that they failed.

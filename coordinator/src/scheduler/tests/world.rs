@@ -12,16 +12,17 @@ use std::{
 
 use fieldmark_common::{
     Blob, Digest, Name,
+    batches::Batches,
     dataset::{Pictures, Selection, Split},
-    job::{Labelled, Scores},
+    job::{Labelled, Scores, Spent},
     layout,
     ledger::{Ledger, Record, Term},
     settings::Precision,
     spec::{JobSpec, TrainSpec},
     store::Key,
     task::{
-        Action, Computed, Failure, FailureKind, MapWork, Operation, Order, Origin, Output, Report,
-        Survivor, Task, TrainWork, Upload, Work,
+        Action, Computed, Failure, FailureKind, MapWork, Operation, Order, Origin, Output,
+        ReduceWork, Report, Survivor, Task, TrainWork, Upload, Work,
     },
 };
 use fieldmark_proto as pb;
@@ -29,6 +30,7 @@ use fieldmark_proto as pb;
 use crate::scheduler::{Effect, Event, OptionChanges, Scheduler, WorkerId};
 
 pub const ROUNDS: u32 = 3;
+const PIECES: u64 = 2;
 
 fn mix(values: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -60,6 +62,13 @@ pub fn spec() -> TrainSpec {
     }
 }
 
+/// The same in 11 rounds of 6 lanes, which enough workers reduce piece by piece.
+pub fn wide() -> Vec<(Name, JobSpec)> {
+    let mut spec = spec();
+    (spec.settings.lanes, spec.settings.sync_every) = (6, 2);
+    vec![(job(), JobSpec::Train(spec))]
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Replica {
     pub round: u64,
@@ -67,11 +76,14 @@ pub struct Replica {
 }
 
 impl Replica {
-    fn gradient(&self, lanes: Range<u64>) -> u64 {
-        lanes.map(|lane| mix((self.weights, lane))).fold(0, u64::wrapping_add)
+    fn gradient(&self, lanes: Range<u64>) -> Vec<u64> {
+        let piece = |piece| {
+            lanes.clone().map(|lane| mix((self.weights, lane, piece))).fold(0, u64::wrapping_add)
+        };
+        (0..PIECES).map(piece).collect()
     }
 
-    fn apply(&mut self, gradient: u64) {
+    fn apply(&mut self, gradient: Vec<u64>) {
         *self = Self { round: self.round + 1, weights: mix((self.weights, gradient)) };
     }
 }
@@ -81,10 +93,10 @@ fn digest(weights: u64) -> Digest {
 }
 
 /// What one machine gets with no scheduler at all.
-pub fn expected_weights() -> String {
-    let (mut replica, batches) = (Replica::default(), spec().batches());
-    for step in 0..batches.steps() {
-        replica.apply(replica.gradient(0..batches.lanes_in(step)));
+fn expected_weights(batches: Batches) -> String {
+    let mut replica = Replica::default();
+    for round in 0..batches.rounds() {
+        replica.apply(replica.gradient(0..batches.lanes_of(round)));
     }
     digest(replica.weights).to_string()
 }
@@ -97,6 +109,8 @@ pub struct Worker {
     training: Option<(Name, Origin)>,
     /// It sends heartbeats, and does nothing else.
     pub hangs: bool,
+    /// What it reports, if not a second.
+    pub lane_seconds: Option<f64>,
 }
 
 impl Worker {
@@ -265,7 +279,8 @@ impl World {
         let status = self.status();
         assert_eq!(status.state(), pb::JobState::Done, "{status:?}");
         let training = status.training.as_ref().unwrap();
-        assert_eq!(training.weights_sha256(), expected_weights());
+        let JobSpec::Train(spec) = &self.ledger.jobs[&job()].spec else { panic!("it trains") };
+        assert_eq!(training.weights_sha256(), expected_weights(spec.batches()));
         assert_eq!((training.images, status.scores.unwrap().images), (603, 300));
         assert!(self.objects.keys().all(|key| key.ends_with(".json")), "{:?}", self.objects);
         status
@@ -283,8 +298,26 @@ impl World {
         let outcome = match task.work.clone() {
             Work::Train(work) => self.train(worker, &task, work),
             Work::Map(work) => self.map(&task, work),
+            Work::Reduce(work) => self.reduce(&task, work),
         };
         Some(Report { id: task.id, job: task.job, outcome })
+    }
+
+    /// The sum of one piece over all uploads, which must be of `round`.
+    fn total(&self, uploads: &[Upload], piece: usize, round: u64) -> Result<u64, Failure> {
+        uploads.iter().try_fold(0, |sum: u64, upload| {
+            assert_eq!(self.read(&upload.pieces[piece], FailureKind::Worker)?, round);
+            Ok(sum.wrapping_add(upload.pieces[piece].checksum))
+        })
+    }
+
+    fn reduce(&mut self, task: &Task, work: ReduceWork) -> Result<Output, Failure> {
+        let sums = (0..work.uploads[0].pieces.len()).map(|at| {
+            let key =
+                layout::piece(&task.job, task.id, work.round, 0, work.first_piece + at as u64);
+            Ok(self.write(key, self.total(&work.uploads, at, work.round)?, work.round))
+        });
+        sums.collect::<Result<_, _>>().map(Output::Written)
     }
 
     /// Every output is a number made from all that its task was given.
@@ -358,11 +391,9 @@ impl World {
         assert_eq!(name, task.job, "a replica of another job was used");
         let first = replica.round;
         for update in work.updates {
-            for upload in &update {
-                assert_eq!(self.read(&upload.blob, FailureKind::Worker)?, replica.round);
-            }
-            replica
-                .apply(update.iter().map(|upload| upload.blob.checksum).fold(0, u64::wrapping_add));
+            let pieces =
+                (0..PIECES as usize).map(|piece| self.total(&update, piece, replica.round));
+            replica.apply(pieces.collect::<Result<_, _>>()?);
         }
         assert_eq!(replica.round, work.round);
         let Replica { round, weights } = replica;
@@ -384,22 +415,31 @@ impl World {
                     replica.apply(gradient);
                 } else {
                     self.uploads += 1;
-                    let blob = self.write(
-                        layout::upload(&task.job, task.id, round, compute.lanes.start),
-                        gradient,
-                        round,
-                    );
-                    uploads.push(Upload { lanes: compute.lanes, blob });
+                    let key = |piece| {
+                        layout::piece(&task.job, task.id, round, compute.lanes.start, piece)
+                    };
+                    let pieces = (0..)
+                        .zip(gradient)
+                        .map(|(piece, value)| self.write(key(piece), value, round))
+                        .collect();
+                    uploads.push(Upload { lanes: compute.lanes.clone(), pieces });
                 }
                 Output::Computed(Computed {
                     uploads,
                     loss: 1.0,
                     digest: compute.digest.then(|| digest(weights)),
+                    spent: Spent {
+                        computing: self.workers[&worker].lane_seconds.unwrap_or(1.0)
+                            * compute.lanes.count() as f64,
+                        ..Spent::default()
+                    },
+                    width: 1,
                 })
             }
         };
+        let batches = Batches::new(origin.pictures.count, &origin.settings);
         (first..replica.round)
-            .for_each(|step| origin.progress.add_step(&spec().batches(), step, 1.0));
+            .for_each(|round| origin.progress.add_round(&batches, round, 1.0, Spent::default()));
         let holder = self.workers.get_mut(&worker).unwrap();
         (holder.replica, holder.training) = (Some(replica), Some((name, origin)));
         Ok(output)

@@ -53,5 +53,6 @@ impl History {
 }
 
 pub fn delete(turn: &mut Turn, uploads: &[Upload]) {
-    turn.cluster.effects.extend(uploads.iter().map(|upload| Effect::Delete(upload.blob.key())));
+    let pieces = uploads.iter().flat_map(|upload| &upload.pieces);
+    turn.cluster.effects.extend(pieces.map(|piece| Effect::Delete(piece.key())));
 }

@@ -32,7 +32,7 @@ impl Training {
     /// Takes on a replica from before a lost connection in place of members that are behind it.
     pub(super) fn adopt(&mut self, turn: &mut Turn) {
         let fits = |Survivor { origin, round, .. }: &Survivor| {
-            (self.history.round() + 1..=self.batches.steps()).contains(round)
+            (self.history.round() + 1..=self.batches.rounds()).contains(round)
                 && (origin.pictures, &origin.settings, &origin.detections)
                     == (self.origin.pictures, &self.origin.settings, &self.origin.detections)
         };
@@ -71,7 +71,7 @@ impl Training {
         let is_saving = |worker| {
             self.leases
                 .values()
-                .any(|lease| lease.worker == worker && lease.action == Action::SaveCheckpoint)
+                .any(|lease| lease.worker == worker && lease.is(Action::SaveCheckpoint))
         };
         for worker in Vec::from_iter(leaving.into_iter().filter(|&worker| !is_saving(worker))) {
             self.evict(turn, worker);
@@ -87,7 +87,7 @@ impl Training {
         let saved = saved_round(turn.job());
         while self.has_room()
             && self.history.reaches(saved)
-            && let Some(worker) = turn.take_worker()
+            && let Some(worker) = turn.take_worker(&self.left_out)
         {
             let checkpoint = turn.job().checkpoints.last().map(|newest| newest.blob.clone());
             let member = Member {
@@ -112,8 +112,7 @@ impl Training {
         }
         let ready = self.members.iter().filter(|(_, member)| member.ready);
         let mut ready = Vec::from_iter(ready.map(|(&worker, _)| worker));
-        let computing =
-            self.leases.values().filter(|lease| matches!(lease.action, Action::Compute(_)));
+        let computing = self.leases.values().filter(|lease| lease.computes());
         let busy = Vec::from_iter(computing.map(|lease| lease.worker));
         ready.sort_by_key(|worker| busy.iter().filter(|&other| other == worker).count());
         ready

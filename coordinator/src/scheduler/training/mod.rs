@@ -3,6 +3,7 @@
 //! Each round's lanes are dealt to the members. Their uploads become the round's update, which goes
 //! out with the next round's tasks. Rounds are not logged; checkpoints are.
 //!
+//! - Lanes are dealt by the members' [`pace`], and members that would slow the job are left out.
 //! - A lost member's lanes go to the others, who hold the same state.
 //! - A newcomer loads a checkpoint and replays the updates since, while the others carry on.
 //! - A member that must leave does so between rounds. The last ones first write a checkpoint.
@@ -15,7 +16,9 @@
 
 mod history;
 mod members;
+mod pace;
 mod round;
+mod surplus;
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
@@ -25,14 +28,16 @@ use fieldmark_common::{
     job::{Checkpoint, Job, Progress, TrainedModel},
     ledger::Change,
     spec::TrainSpec,
-    task::{Action, Compute, Computed, FailureKind, Origin, Output, TaskId, TrainWork, Work},
+    task::{
+        Action, Compute, Computed, FailureKind, Origin, Output, ReduceWork, TaskId, TrainWork, Work,
+    },
 };
 use fieldmark_proto as pb;
 
-use self::{history::History, members::Member, round::Round};
+use self::{history::History, members::Member, pace::Pace, round::Round};
 use super::{
     Effect, Timestamp, WorkerId,
-    cluster::Turn,
+    cluster::{Turn, Unwanted},
     plan,
     stage::{Patience, Piece, Setback, Stage},
     status,
@@ -42,8 +47,26 @@ struct Lease {
     worker: WorkerId,
     /// The first update that the task reads, if it reads any.
     reads_from: Option<u64>,
-    action: Action,
+    duty: Duty,
     dealt: Timestamp,
+}
+
+#[derive(Clone, PartialEq)]
+enum Duty {
+    /// On the worker's replica.
+    Act(Action),
+    /// These pieces of the round's uploads.
+    Reduce(Range<u64>),
+}
+
+impl Lease {
+    fn is(&self, action: Action) -> bool {
+        self.duty == Duty::Act(action)
+    }
+
+    fn computes(&self) -> bool {
+        matches!(self.duty, Duty::Act(Action::Compute(_)))
+    }
 }
 
 /// A checkpoint that is published once it is written and its round has proved the weights good.
@@ -67,6 +90,10 @@ pub struct Training {
     /// Up to when `progress.seconds` counts.
     timed_until: Timestamp,
     patience: Patience,
+    pace: Pace,
+    left_out: Unwanted,
+    /// How many members stayed.
+    left_out_beside: usize,
 }
 
 fn saved_round(job: &Job) -> u64 {
@@ -100,6 +127,11 @@ impl Training {
             progress: saved_progress(job),
             timed_until: now,
             patience: Patience::default(),
+            pace: Pace::new(
+                spec.batches().early_steps() as f64 / f64::from(spec.settings.sync_every),
+            ),
+            left_out: BTreeMap::new(),
+            left_out_beside: 0,
         }
     }
 
@@ -109,8 +141,8 @@ impl Training {
         if self.members.is_empty() {
             (self.saved_at, self.timed_until) = (turn.cluster.now, turn.cluster.now);
         }
-        if round == self.batches.steps() {
-            if !self.leases.values().any(|lease| lease.action == Action::SaveModel) {
+        if round == self.batches.rounds() {
+            if !self.leases.values().any(|lease| lease.is(Action::SaveModel)) {
                 let worker = self.ready_members()[0];
                 self.assign(turn, worker, Action::SaveModel);
             }
@@ -122,12 +154,13 @@ impl Training {
         }
         // The last members' leaving has taken the stage back to its checkpoint.
         let round = self.history.round();
+        self.leave_out(turn);
         self.admit(turn);
         if self.members.is_empty() {
             return;
         }
         // Free workers that found the checkpoint too old need a new one, and all updates after it.
-        let invites = self.has_room() && turn.available() > 0;
+        let invites = self.has_room() && turn.available(&self.left_out) > 0;
         let interval = Duration::from_secs(turn.job().options.checkpoint_seconds.into());
         let due = invites || must_save || turn.cluster.now >= self.saved_at + interval;
         let saves = due && self.pending.is_none() && round > saved;
@@ -143,21 +176,46 @@ impl Training {
         self.history.trim(turn, positions.chain(reads).chain(invited).min().unwrap_or(round));
 
         let alone = self.members.len() == 1 && !invites;
-        let compares = !alone && (saves || round + 1 == self.batches.steps());
-        self.round = Some(Round::new(self.batches.lanes_in(round), alone, compares));
+        let compares = !alone && (saves || round + 1 == self.batches.rounds());
+        self.round =
+            Some(Round::new(self.batches.lanes_of(round), alone, compares, turn.cluster.now));
     }
 
     fn deal_lanes(&mut self, turn: &mut Turn) {
         let Some(round) = &mut self.round else { return };
         let (alone, digest) = (round.alone, round.compares);
         for lanes in std::mem::take(&mut round.undealt) {
-            let workers = self.ready_members();
-            let shares = (workers.len() as u64).min(lanes.end - lanes.start);
-            self.progress.workers = self.progress.workers.max(shares as u32);
-            for (worker, lanes) in workers.into_iter().zip(deal(lanes, shares)) {
+            let mut workers = self.ready_members();
+            workers.truncate((lanes.end - lanes.start) as usize);
+            self.progress.workers = self.progress.workers.max(workers.len() as u32);
+            for (lanes, worker) in self.pace.deal(lanes, &workers).into_iter().zip(workers) {
                 self.assign(turn, worker, Action::Compute(Compute { lanes, alone, digest }));
             }
         }
+    }
+
+    fn deal_pieces(&mut self, turn: &mut Turn) {
+        while let Some(pieces) = self.round.as_mut().and_then(|round| round.unreduced.pop()) {
+            let workers = self.ready_members();
+            let shares = (workers.len() as u64).min(pieces.end - pieces.start);
+            for (worker, pieces) in workers.into_iter().zip(deal(pieces, shares)) {
+                let work = ReduceWork {
+                    round: self.history.round(),
+                    precision: turn.job().precision.expect("a job that runs has one"),
+                    first_piece: pieces.start,
+                    uploads: self.open().slice(&pieces),
+                };
+                let (task, duty) = (turn.assign(worker, Work::Reduce(work)), Duty::Reduce(pieces));
+                self.leases.insert(
+                    task,
+                    Lease { worker, reads_from: None, duty, dealt: turn.cluster.now },
+                );
+            }
+        }
+    }
+
+    fn open(&mut self) -> &mut Round {
+        self.round.as_mut().expect("lanes and pieces are leased only in an open round")
     }
 
     fn catch_up_newcomers(&mut self, turn: &mut Turn) {
@@ -182,7 +240,10 @@ impl Training {
         };
         let reads_from = (position < round).then_some(position);
         let task = turn.assign(worker, Work::Train(work));
-        self.leases.insert(task, Lease { worker, reads_from, action, dealt: turn.cluster.now });
+        self.leases.insert(
+            task,
+            Lease { worker, reads_from, duty: Duty::Act(action), dealt: turn.cluster.now },
+        );
     }
 
     fn collect(
@@ -191,7 +252,7 @@ impl Training {
         lanes: Range<u64>,
         computed: Computed,
     ) -> Result<(), Setback> {
-        let round = self.round.as_mut().expect("lanes are leased only in an open round");
+        let round = self.open();
         round.collect(lanes, computed);
         if !round.is_unanimous() {
             // The odd one's gradients have gone into every replica since they were last compared.
@@ -201,21 +262,24 @@ impl Training {
                 cause: "the workers' weights came to differ; look for faulty memory".into(),
             });
         }
-        if let Some(round) = self.round.take_if(|round| round.is_complete()) {
-            self.close_round(turn, round);
-        }
         Ok(())
     }
 
     fn close_round(&mut self, turn: &mut Turn, round: Round) {
         let (number, now) = (self.history.round(), turn.cluster.now);
-        self.progress.add_step(&self.batches, number, round.loss());
+        self.progress.add_round(&self.batches, number, round.loss(), round.spent());
+        if round.shares() > 1 && !round.is_disturbed {
+            let wall = now.saturating_sub(round.opened).as_secs_f64();
+            self.pace.observe_round(round.shares(), wall - round.spent().total());
+        }
         self.progress.seconds += now.saturating_sub(self.timed_until).as_secs_f64();
         self.timed_until = now;
         if round.alone {
             self.history.restart(turn, number + 1);
         } else {
-            self.history.push(round.into_update());
+            let (update, spent) = round.into_update();
+            history::delete(turn, &spent);
+            self.history.push(update);
         }
     }
 
@@ -231,11 +295,12 @@ impl Training {
     fn rewind(&mut self, turn: &mut Turn) {
         self.history.restart(turn, saved_round(turn.job()));
         if let Some(round) = self.round.take() {
-            history::delete(turn, &round.into_update());
+            history::delete(turn, &<[_; 2]>::from(round.into_update()).concat());
         }
         if let Some(unproven) = self.pending.take().and_then(|pending| pending.blob) {
             turn.cluster.effects.push(Effect::Delete(unproven.key()));
         }
+        self.left_out.clear();
         self.progress.epochs = saved_progress(turn.job()).epochs;
     }
 }
@@ -247,6 +312,7 @@ impl Stage for Training {
             self.open_round(turn);
         }
         self.deal_lanes(turn);
+        self.deal_pieces(turn);
         self.catch_up_newcomers(turn);
     }
 
@@ -257,27 +323,33 @@ impl Stage for Training {
     fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
         let lease = &self.leases[&task];
         let worker = lease.worker;
-        if matches!(lease.action, Action::Compute(_)) {
+        if lease.computes() {
             self.patience.observe(lease.dealt, turn.cluster.now);
         }
-        match (lease.action.clone(), output) {
-            (Action::CatchUp, Output::CaughtUp) => {
+        match (lease.duty.clone(), output) {
+            (Duty::Act(Action::CatchUp), Output::CaughtUp) => {
                 let member = self.members.get_mut(&worker).expect("only members hold leases");
                 member.catch_ups_left -= 1;
                 member.ready |=
                     member.catch_ups_left == 0 || member.position == self.history.round();
             }
-            (Action::Compute(Compute { lanes, .. }), Output::Computed(computed))
+            (Duty::Act(Action::Compute(Compute { lanes, .. })), Output::Computed(computed))
                 if self.round.as_ref().is_some_and(|round| round.fits(&lanes, &computed)) =>
             {
                 self.leases.remove(&task);
+                self.pace.observe_lanes(worker, &lanes, &computed);
                 self.collect(turn, lanes, computed)?;
             }
-            (Action::SaveCheckpoint, Output::Written(mut blobs)) if blobs.len() == 1 => {
+            (Duty::Reduce(pieces), Output::Written(sums))
+                if sums.len() as u64 == pieces.end - pieces.start =>
+            {
+                self.open().collect_sums(pieces, sums)
+            }
+            (Duty::Act(Action::SaveCheckpoint), Output::Written(mut blobs)) if blobs.len() == 1 => {
                 self.pending.as_mut().expect("a checkpoint's task has one pending").blob =
                     blobs.pop();
             }
-            (Action::SaveModel, Output::Model { card, weights_sha256 }) => {
+            (Duty::Act(Action::SaveModel), Output::Model { card, weights_sha256 }) => {
                 let progress = self.progress.clone();
                 turn.record(Change::Trained(TrainedModel { card, weights_sha256, progress }));
                 self.pending = None;
@@ -285,17 +357,20 @@ impl Stage for Training {
             _ => return Err(self.misfit(turn, task)),
         }
         self.leases.remove(&task);
+        if let Some(round) = self.round.take_if(|round| round.is_complete()) {
+            self.close_round(turn, round);
+        }
         self.publish_checkpoint(turn);
         Ok(())
     }
 
     fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece> {
-        let Lease { worker, reads_from, ref action, .. } = self.leases[&task];
+        let lease @ &Lease { worker, reads_from, .. } = &self.leases[&task];
         // Only the upload can have failed, and this may be the only replica.
-        let only_saves =
-            matches!(action, Action::SaveCheckpoint | Action::SaveModel) && reads_from.is_none();
+        let only_saves = (lease.is(Action::SaveCheckpoint) || lease.is(Action::SaveModel))
+            && reads_from.is_none();
         if only_saves && kind == FailureKind::Store {
-            self.pending.take_if(|_| *action == Action::SaveCheckpoint);
+            self.pending.take_if(|_| lease.is(Action::SaveCheckpoint));
             self.leases.remove(&task);
             return Vec::new();
         }
@@ -310,19 +385,31 @@ impl Stage for Training {
 
     fn lose(&mut self, turn: &mut Turn, worker: WorkerId) -> Vec<Piece> {
         self.members.remove(&worker);
+        self.pace.forget(worker);
         let (round, mut pieces) = (self.history.round(), Vec::new());
         for (_, lease) in self.leases.extract_if(.., |_, lease| lease.worker == worker) {
-            match lease.action {
-                Action::CatchUp => {}
-                Action::Compute(Compute { lanes, .. }) => {
+            if let Some(round) = &mut self.round {
+                round.is_disturbed = true;
+            }
+            match lease.duty {
+                Duty::Act(Action::CatchUp) => {}
+                Duty::Reduce(numbers) => {
+                    pieces.extend(numbers.clone().map(|piece| Piece::Sum { round, piece }));
+                    self.round
+                        .as_mut()
+                        .expect("leased pieces have a round")
+                        .unreduced
+                        .push(numbers);
+                }
+                Duty::Act(Action::Compute(Compute { lanes, .. })) => {
                     pieces.extend(lanes.clone().map(|lane| Piece::Lane { round, lane }));
                     self.round.as_mut().expect("leased lanes have a round").undealt.push(lanes);
                 }
-                Action::SaveCheckpoint => {
+                Duty::Act(Action::SaveCheckpoint) => {
                     pieces
                         .extend(self.pending.take().map(|lost| Piece::Save { round: lost.round }));
                 }
-                Action::SaveModel => pieces.push(Piece::Save { round }),
+                Duty::Act(Action::SaveModel) => pieces.push(Piece::Save { round }),
             }
         }
         if self.members.is_empty() {
@@ -334,7 +421,7 @@ impl Stage for Training {
     fn give_up(&mut self, turn: &mut Turn) -> Option<Vec<Piece>> {
         // Only what holds up the round: a load or a save in the background takes as long as it takes.
         let holds_up =
-            |lease: &&Lease| matches!(lease.action, Action::Compute(_) | Action::SaveModel);
+            |lease: &&Lease| !lease.is(Action::CatchUp) && !lease.is(Action::SaveCheckpoint);
         let worker = self
             .leases
             .values()
@@ -356,7 +443,11 @@ impl Stage for Training {
     }
 
     fn position(&self) -> u64 {
-        self.history.round()
+        self.batches.steps_of(self.history.round()).start
+    }
+
+    fn left_out(&self) -> usize {
+        self.left_out.len()
     }
 
     fn workers(&self) -> u32 {
@@ -368,10 +459,10 @@ impl Stage for Training {
     }
 
     fn describe(&self, status: &mut pb::JobStatus) {
-        status.step = self.position();
+        (status.step, status.advice) = (self.position(), self.advice());
         if let (Some(stage), Some(training)) = (&mut status.stage, &mut status.training) {
             stage.done = self.position();
-            status::summarise(&self.progress, training);
+            status::summarise(&self.progress, status.step, training);
         }
     }
 }

@@ -42,7 +42,7 @@ fn run(network: &Network, images: usize, engine: impl Fn(Purpose) -> Box<dyn Eng
     // Recycled memory may hold anything, so a value that no layer writes must show.
     let (isa, pool) = (Isa::available()[0], Pool::default());
     let mut blank = Gradient::unfilled(network, isa, &pool, 0);
-    blank.read(&vec![0xff; blank.as_bytes().len()]).unwrap();
+    blank.read(&[&vec![0xff; blank.as_bytes().len()]]).unwrap();
     drop(blank);
     let blank = Gradient::unfilled(network, isa, &pool, images as u32);
     let mut trainer = engine(Purpose::Training);

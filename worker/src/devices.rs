@@ -1,0 +1,57 @@
+//! The real [`Backend`]: this machine's devices and threads.
+
+use std::sync::Arc;
+
+use fieldmark_common::{
+    settings::Precision,
+    task::{MapWork, Origin},
+};
+
+use crate::{
+    backend::Backend,
+    fault::Fault,
+    learner::NetworkLearner,
+    machine::{Lease, Machine, Remainder},
+    mapper::Mapper,
+    network,
+};
+
+pub struct Devices {
+    machine: Arc<Machine>,
+    mapper: Mapper,
+}
+
+impl Devices {
+    pub fn new(machine: Machine) -> Self {
+        Self { machine: machine.into(), mapper: Mapper::default() }
+    }
+}
+
+impl Backend for Devices {
+    type Learner = NetworkLearner;
+
+    fn describe(&self) -> String {
+        Vec::from_iter(self.machine.devices.iter().map(|device| device.describe())).join(", ")
+    }
+
+    fn fastest_precision(&self) -> Precision {
+        let has_bf16 = |&device| network::fastest_precision(device) == Precision::Bf16;
+        if self.machine.devices.iter().all(has_bf16) { Precision::Bf16 } else { Precision::F32 }
+    }
+
+    async fn load(&mut self, origin: &Origin) -> Result<NetworkLearner, Fault> {
+        self.machine.compute(|| NetworkLearner::load(self.machine.clone(), origin))
+    }
+
+    /// The mapper is taken out for the task, so a failure leaves nothing half changed behind.
+    fn map(&mut self, lease: &Lease, work: &MapWork) -> Result<Remainder, Fault> {
+        let (machine, mut mapper) = (&self.machine, std::mem::take(&mut self.mapper));
+        let remainder = machine.compute(|| mapper.start(machine, lease, work))?;
+        self.mapper = mapper;
+        Ok(remainder)
+    }
+
+    fn release(&mut self) {
+        self.mapper.release();
+    }
+}
