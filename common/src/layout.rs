@@ -6,6 +6,7 @@ use crate::{Digest, Name, store::Key, task::TaskId};
 pub const SNAPSHOTS: &str = "cluster/snapshots";
 pub const TOKENS: &str = "cluster/tokens";
 pub const EXCHANGE: &str = "exchange";
+pub const SCRATCH: &str = "scratch";
 
 pub fn log_entry(number: u64) -> Key {
     format!("cluster/log/{number:020}.json").into()
@@ -44,14 +45,14 @@ pub fn piece(job: &Name, task: TaskId, round: u64, first_lane: u64, piece: u64) 
     job_exchange(task.term, job).join(format!("{round}-{}-{first_lane}-{piece}", task.number))
 }
 
-/// All that a job has stored, gradients apart.
+/// What a job keeps.
 pub fn job(job: &Name) -> Key {
     format!("jobs/{job}").into()
 }
 
 /// What a job needs only until it is done.
 pub fn scratch(job: &Name) -> Key {
-    format!("jobs/{job}/scratch").into()
+    format!("{SCRATCH}/{job}").into()
 }
 
 pub fn checkpoint(job: &Name, task: TaskId, round: u64) -> Key {

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Blob, Name,
     job::{Checkpoint, Ending, Job, PartOutput, RunOptions, TrainedModel},
+    layout,
     settings::Precision,
     spec::JobSpec,
+    store::Key,
 };
 
 /// Two, so that a damaged one has another behind it.
@@ -133,6 +135,14 @@ impl Ledger {
     pub fn needed_by<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (&'a Name, &'a Job)> {
         let needed = |job: &Job| self.jobs.get_key_value(job.spec.needs()?);
         std::iter::successors(needed(job), move |(_, job)| needed(job))
+    }
+
+    /// Whether a key under [`layout::SCRATCH`] is of a job that is done or gone. A coordinator that
+    /// dies just after it has ended a job leaves such keys.
+    pub fn has_outlived(&self, key: &Key) -> bool {
+        let name = key.parts().nth(1).and_then(|name| name.as_ref().parse::<Name>().ok());
+        key.prefix_matches(&layout::SCRATCH.into())
+            && name.is_some_and(|name| self.jobs.get(&name).is_none_or(Job::is_done))
     }
 
     /// All jobs, oldest first.

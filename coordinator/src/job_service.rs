@@ -140,7 +140,9 @@ impl pb::job_service_server::JobService for JobService {
         // Listed first, since the names are free again as soon as the log has the removal.
         let mut keys = Vec::new();
         for job in &jobs {
-            keys.extend(self.store.list(&layout::job(job)).await.map_err(unreadable)?);
+            for prefix in [layout::job(job), layout::scratch(job)] {
+                keys.extend(self.store.list(&prefix).await.map_err(unreadable)?);
+            }
         }
         if !is_unknown {
             self.shell.ask(Event::Remove(job)).await?;

@@ -169,7 +169,12 @@ impl Coordinator {
 
     /// Serves until `stop` is cancelled and the running jobs have checkpointed.
     pub async fn serve(mut self, stop: CancellationToken) -> Result<(), Error> {
+        // Listed before any job runs, since a name that is gone may be used again.
+        let mut outlived = self.store.list(&layout::SCRATCH.into()).await.unwrap_or_default();
+        outlived.retain(|key| self.log.ledger().has_outlived(key));
         let (shell, handle) = Shell::new(self.store.clone(), self.log);
+        let store = self.store.clone();
+        shell.tidy(async move { store.delete_all(outlived).await });
         shell.tidy(sweep_earlier_terms(self.store.clone(), self.term.number));
         let routes = routes(self.store, handle.clone(), self.term.number).await;
         let server = self.server.add_routes(routes).serve_with_incoming(self.incoming);

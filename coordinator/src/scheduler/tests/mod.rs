@@ -282,13 +282,14 @@ fn a_worker_that_hangs_with_its_heart_beating_is_left_behind_in_any_stage() {
 
 #[test]
 fn a_task_that_hangs_every_worker_fails_the_job_and_spares_the_rest() {
-    let mut world = World::new(1, 1);
+    let mut one_lane = spec();
+    one_lane.settings.lanes = 1;
+    let mut world = World::with(vec![(job(), JobSpec::Train(one_lane))], 1, 1);
     world.run_until(at_step(3));
-    world.workers.get_mut(&FIRST).unwrap().hangs = true;
     (0..6).for_each(|_| world.add_worker());
     (0..100).for_each(|_| world.pass(Duration::from_secs(20)));
     assert!(world.status().error().contains("hung"), "{:?}", world.status());
-    assert_eq!(world.workers.values().filter(|worker| worker.orders.is_empty()).count(), 2);
+    assert_eq!(world.workers.values().filter(|worker| worker.orders.is_empty()).count(), 3);
 }
 
 #[test]

@@ -176,7 +176,9 @@ impl World {
         self.now = Duration::ZERO;
         self.scheduler = Self::take_over(&mut self.ledger, embedded);
         self.cut_off.extend(std::mem::take(&mut self.workers).into_values());
-        self.objects.retain(|key, _| !key.starts_with(layout::EXCHANGE));
+        self.objects.retain(|key, _| {
+            !key.starts_with(layout::EXCHANGE) && !self.ledger.has_outlived(&key.as_str().into())
+        });
     }
 
     pub fn status(&self) -> pb::JobStatus {
@@ -268,6 +270,9 @@ impl World {
                 if let Some(report) = self.work(worker) {
                     self.tell(Event::Reported(worker, report));
                 }
+            }
+            if reached(self) {
+                return;
             }
         }
         panic!("the job is stuck: {:?}", self.status());
