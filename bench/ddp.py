@@ -19,8 +19,9 @@ CHECKPOINT_EVERY = 10
 
 
 def main() -> None:
-    source, table, folder = map(Path, sys.argv[1:4])
+    folder, source, table = map(Path, sys.argv[1:4])
     size, batch = map(int, sys.argv[4:6])
+    is_mixed = sys.argv[6] == "bf16"
     dist.init_process_group("gloo")
     rank, world = dist.get_rank(), dist.get_world_size()
     (folder / f"pid-{rank}").write_text(str(os.getpid()))
@@ -39,7 +40,7 @@ def main() -> None:
 
     batches = (batch for _ in itertools.count() for batch in loader)
     for step, (pixels, labels) in enumerate(batches, first):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
             loss = torch.nn.functional.cross_entropy(shared(normalise(pixels)), labels)
         optimizer.zero_grad()
         torch.autograd.backward(loss)

@@ -1,14 +1,13 @@
 """Times what a failure costs three one-thread workers, in fieldmark and under torchrun.
 
 A failure's cost is how much longer than usual the next steps take to be done.
-Run it on a quiet Linux machine.
+The store is MinIO, which must be on the PATH. Run it on a quiet Linux machine.
 """
 
 import argparse
 import os
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,30 +16,21 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
-from train import HERE, PEER_MALLOC, json_of
+from servers import POLL, Servers, torchrun, wait_until
+from train import HERE, json_of
 
 sys.path.append(str(HERE.parent / "examples"))
 from label import connect, job_pb, job_rpc  # noqa: E402
 
 WORKERS = 3
 STEPS_AFTER = 3
-CALM_STEPS = 30
+CALM_STEPS = 20
 KILL_EVERY = 15
-POLL = 0.02
-
-Process = subprocess.Popen[bytes]
 
 
-def wait_until(reached: Callable[[], bool]) -> float:
-    deadline = time.perf_counter() + 120
-    while not reached():
-        if time.perf_counter() > deadline:
-            sys.exit("the job has stopped")
-        time.sleep(POLL)
-    return time.perf_counter()
-
-
-def seconds_for(step: Callable[[], int], steps: int, fault: Callable[[], None]) -> float:
+def seconds_for(
+    step: Callable[[], int], steps: int, fault: Callable[[], None]
+) -> float:
     """Times `steps` steps, with the fault just after the first has begun."""
     before = step()
     start = wait_until(lambda: step() > before)
@@ -63,27 +53,14 @@ def report(what: str, costs: list[float]) -> float:
     return statistics.median(costs)
 
 
-class Cluster:
+class Cluster(Servers):
     """A coordinator with a standby, and the workers."""
 
     def __init__(self, fieldmark: list[str], folder: Path, stack: ExitStack) -> None:
-        self.fieldmark, self.folder, self.stack = fieldmark, folder, stack
+        super().__init__(fieldmark, folder, stack)
+        self.start_minio()
         self.coordinator = self.start_coordinator()
         self.workers = [self.start_worker() for _ in range(WORKERS)]
-
-    def start(self, *words: str) -> Process:
-        quiet = subprocess.DEVNULL
-        server = subprocess.Popen([*self.fieldmark, *words], stdout=quiet, stderr=quiet)
-        self.stack.enter_context(server)
-        self.stack.callback(server.kill)
-        return server
-
-    def start_worker(self) -> Process:
-        return self.start("worker", "--device=cpu", "--threads=1")
-
-    def start_coordinator(self) -> Process:
-        key = f"--authority-key={self.folder}/key.pem"
-        return self.start("coordinator", "--listen=127.0.0.1:0", key)
 
     def dial(self) -> None:
         json_of([*self.fieldmark, "credentials", "--out", str(self.folder)])
@@ -143,32 +120,19 @@ def ours(cluster: Cluster, repeats: int) -> float:
     return death
 
 
-def torchrun(words: list[str], folder: Path, repeats: int) -> float:
+def theirs(words: list[str], folder: Path, repeats: int) -> float:
     """Returns the cost of a worker's death, halfway between two checkpoints."""
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    launch += [f"--nproc-per-node={WORKERS}", f"--max-restarts={repeats}"]
-    launch += ["--local-addr=127.0.0.1", "--monitor-interval=0.1", str(HERE / "ddp.py")]
-    variables = os.environ | PEER_MALLOC | {"OMP_NUM_THREADS": "1"}
-    variables |= {"GLOO_SOCKET_IFNAME": "lo", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
-    (folder / "step").write_text("0")
-
-    def step() -> int:
-        return int((folder / "step").read_text())
 
     def kill() -> None:
         os.kill(int((folder / "pid-1").read_text()), signal.SIGKILL)
 
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen([*launch, *words], env=variables, stderr=quiet) as peer:
-        try:
-            usual = calm_step(step)
-            print(f"torchrun: {usual:.2f} s a step")
-            deaths = []
-            for _ in range(repeats):
-                wait_until(lambda: step() % 10 == 4)
-                deaths.append(cost(step, usual, kill))
-        finally:
-            peer.terminate()
+    with torchrun(WORKERS, folder, words) as step:
+        usual = calm_step(step)
+        print(f"torchrun: {usual:.2f} s a step")
+        deaths = []
+        for _ in range(repeats):
+            wait_until(lambda: step() % 10 == 4)
+            deaths.append(cost(step, usual, kill))
     return report("torchrun, a worker dies", deaths)
 
 
@@ -176,27 +140,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a folder of photos that `fieldmark pack` reads")
     parser.add_argument("--binary", default=str(HERE / "../target/release/fieldmark"))
-    parser.add_argument("--store", help="an empty store; the default is a new folder")
     parser.add_argument("--size", default="224")
     parser.add_argument("--batch", default="32")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        fieldmark = [args.binary, "--json", "--store", args.store or f"{folder}/store"]
+        fieldmark = [args.binary, "--json", "--store=s3://bucket"]
         table = f"{folder}/set.csv"
-        json_of([*fieldmark, "pack", args.source, "--name", "set"])
-        json_of([*fieldmark, "inspect", "set", "--out", table])
         with ExitStack() as stack:
             cluster = Cluster(fieldmark, Path(folder), stack)
-            time.sleep(1)
+            json_of([*fieldmark, "pack", args.source, "--name", "set"])
+            json_of([*fieldmark, "inspect", "set", "--out", table])
             train = ["train", "set", "--name=job", "--weights=none", "--epochs=1000"]
-            train += ["--size", args.size, "--batch", args.batch, "--precision=bf16"]
+            train += ["--size", args.size, "--batch", args.batch]
             json_of([*fieldmark, *train, f"--min-workers={WORKERS}", "--detach"])
             mine = ours(cluster, args.repeats)
-        words = [args.source, table, folder, args.size, args.batch]
-        theirs = torchrun(words, Path(folder), args.repeats)
-    print(f"a worker's death: {mine:.2f} s in fieldmark, {theirs:.2f} s under torchrun")
+            precision = json_of([*fieldmark, "status", "job"])["precision"]
+        words = [args.source, table, args.size, args.batch, precision]
+        peer = theirs(words, Path(folder), args.repeats)
+    print(f"a worker's death: {mine:.2f} s in fieldmark, {peer:.2f} s under torchrun")
 
 
 if __name__ == "__main__":

@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("--size", default="224")
     parser.add_argument("--batch", default="32")
     parser.add_argument("--epochs", default="1")
+    parser.add_argument("--precisions", nargs="+", default=["f32", "bf16"])
     args = parser.parse_args()
 
     speeds: dict[str, dict[str, float]] = {}
@@ -72,7 +73,7 @@ def main() -> None:
         table = f"{folder}/set.csv"
         json_of([*fieldmark, "pack", args.source, "--name", "set"])
         json_of([*fieldmark, "inspect", "set", "--out", table])
-        for precision in "f32", "bf16":
+        for precision in args.precisions:
             settings = ["--size", args.size, "--batch", args.batch]
             settings += ["--epochs", args.epochs, "--precision", precision]
             speed, peak = ours(fieldmark, precision, [*settings, "--sampling", "zoom"])
@@ -86,8 +87,9 @@ def main() -> None:
                 print(f"{precision:5}PyTorch, {variant}: {speed:.1f} images/s")
 
     for mine, theirs in ("f32", "f32"), ("bf16", "f32"), ("bf16", "bf16"):
-        ratio = speeds[mine]["ours"] / speeds[theirs]["peer"]
-        print(f"fieldmark {mine} / fastest PyTorch {theirs}: {ratio:.2f}x")
+        if mine in speeds and theirs in speeds:
+            ratio = speeds[mine]["ours"] / speeds[theirs]["peer"]
+            print(f"fieldmark {mine} / fastest PyTorch {theirs}: {ratio:.2f}x")
 
 
 if __name__ == "__main__":

@@ -14,9 +14,11 @@ use crate::{
 };
 
 pub async fn pack(store: &Store, args: PackArgs) -> Result<Answer> {
-    let PackArgs { source, name, annotations } = args;
-    let next = format!("Next: fieldmark train {name} --name NAME");
-    let summary = pack_with_progress(store, Request { source, annotations, name }).await?;
+    let PackArgs { source, name } = args;
+    let next = format!(
+        "Next: fieldmark inspect {name} --sheet {name}.jpg, or fieldmark train {name} --name NAME"
+    );
+    let summary = pack_with_progress(store, source.request(name)).await?;
     Ok(Answer::new(json!(summary), format!("{summary}\n{next}")))
 }
 
@@ -30,8 +32,17 @@ pub async fn pack_with_progress(store: &Store, request: Request) -> Result<Summa
 }
 
 pub async fn inspect(store: &Store, args: InspectArgs) -> Result<Answer> {
-    let summary = fieldmark_pack::inspect(store, &args.dataset, args.out.as_deref()).await?;
-    Ok(Answer::new(json!(summary), summary.to_string()))
+    let InspectArgs { dataset, out, sheet } = args;
+    let found = fieldmark_pack::inspect(store, &dataset, out.as_deref(), sheet.as_deref()).await?;
+    let next = match sheet {
+        Some(sheet) => {
+            format!("Next: look at {}, then fieldmark train {dataset} --name NAME", sheet.display())
+        }
+        None => format!(
+            "Next: fieldmark inspect {dataset} --sheet {dataset}.jpg draws pictures with their boxes"
+        ),
+    };
+    Ok(Answer::new(json!(found), format!("{found}\n{next}")))
 }
 
 pub async fn remove(store: &Store, name: Name) -> Result<Answer> {

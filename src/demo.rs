@@ -16,11 +16,7 @@ pub async fn demo(store: &Store, run: RunArgs) -> Result<Answer> {
     let (dataset, job): (Name, Name) = ("demo-drawings".parse()?, "demo".parse()?);
     let folder = tempfile::tempdir()?;
     fieldmark_pack::draw_demo(folder.path(), BOXED)?;
-    let request = fieldmark_pack::Request {
-        source: folder.path().into(),
-        annotations: None,
-        name: dataset.clone(),
-    };
+    let request = fieldmark_pack::Request::new(folder.path(), dataset.clone());
     let packed = datasets::pack_with_progress(store, request).await?;
     eprintln!(
         "Packed {} pictures of {} look-alike classes. A Regionlet detector learns from {BOXED} boxes and boxes the rest; then a ResNet-18 trains from scratch.",

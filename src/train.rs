@@ -111,11 +111,7 @@ pub async fn train_detector(store: &Store, args: TrainDetectorArgs) -> Result<An
 pub async fn run(store: &Store, args: PipelineArgs) -> Result<Answer> {
     let mut given = classifier(&args.classifier);
     let settings = checked(&given, &args.run)?;
-    let request = fieldmark_pack::Request {
-        source: args.source,
-        annotations: args.annotations,
-        name: args.name.clone(),
-    };
+    let request = args.source.request(args.name.clone());
     eprintln!("{}", datasets::pack_with_progress(store, request).await?);
     given.weights = provide_weights(store, &settings, &args.classifier.network).await?;
 

@@ -5,6 +5,7 @@
 mod access;
 mod commands;
 mod detection;
+mod formats;
 mod grpc;
 mod harness;
 mod photos;

@@ -9,23 +9,14 @@ use crate::harness::Site;
 /// How far top-1 may fall below that of PyTorch with the same settings.
 const MARGIN: f64 = 0.025;
 
-fn pack(site: &Site, set: &str) -> Value {
-    let data =
-        PathBuf::from(std::env::var_os("FIELDMARK_DATA").expect("FIELDMARK_DATA is not set"));
-    let mut pack = site.command(&format!("pack --name {set} --json"));
-    pack.arg(data.join(set));
-    site.spawn(pack).finish().expect(0)
+pub fn data() -> PathBuf {
+    std::env::var_os("FIELDMARK_DATA").expect("FIELDMARK_DATA is not set").into()
 }
 
-fn reaches(set: &str, settings: &str, peer: f64) {
-    let site = Site::new();
-    let packed = pack(&site, set);
-    let train =
-        site.command(&format!("train {set} --name job --json {settings}")).output().unwrap();
-    assert!(train.status.success(), "{train:?}");
-    let job: Value = serde_json::from_slice(&train.stdout).unwrap();
-    assert_eq!(job["images"], packed["splits"]["test"]);
-    assert!(job["top1"].as_f64().unwrap() >= peer - MARGIN, "{job}");
+fn pack(site: &Site, set: &str) -> Value {
+    let mut pack = site.command(&format!("pack --name {set} --json"));
+    pack.arg(data().join(set));
+    site.spawn(pack).finish().expect(0)
 }
 
 #[test]
@@ -44,20 +35,25 @@ fn each_layout_packs_whole() {
     }
 }
 
+/// The shortest of the runs in docs/results.md, since CI may have no bf16.
 #[test]
 #[ignore = "needs FIELDMARK_DATA and Hugging Face"]
 fn birds_reach_pytorchs_accuracy() {
-    reaches("birds", "--size 224 --epochs 10 --batch 32 --lr 0.001 --sampling ocs", 0.859);
+    let site = Site::new();
+    let packed = pack(&site, "birds");
+    let job = site.json("train birds --name job --size 160 --epochs 6 --batch 32 --lr 0.003");
+    assert_eq!(job["images"], packed["splits"]["test"]);
+    assert!(job["top1"].as_f64().unwrap() >= 0.856 - MARGIN, "{job}");
 }
 
 #[test]
-#[ignore = "needs FIELDMARK_DATA and Hugging Face"]
-fn cars_reach_pytorchs_accuracy() {
-    reaches("cars", "--size 96 --epochs 10 --batch 64 --lr 0.002 --sampling zoom", 0.570);
-}
-
-#[test]
-#[ignore = "needs FIELDMARK_DATA and Hugging Face"]
-fn chevrolets_reach_pytorchs_accuracy() {
-    reaches("chevrolets", "--size 224 --epochs 15 --batch 32 --lr 0.001 --sampling zoom", 0.759);
+#[ignore = "needs FIELDMARK_DATA"]
+fn regionlets_reach_the_papers_precision_on_cars_and_score_larger_objects_higher() {
+    let site = Site::new();
+    pack(&site, "cars");
+    let job = site.json("train-detector cars --name job");
+    assert!(
+        job["ap80"].as_f64() >= Some(0.858) && job["score_area_correlation"].as_f64() > Some(0.2),
+        "{job}"
+    );
 }

@@ -2,10 +2,12 @@
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
+use object_store::{ObjectStoreExt, aws::AmazonS3Builder};
+
 use crate::{
-    harness::{Process, Site, TRAIN, calm_weights, wait_until},
+    harness::{Process, Site, TRAIN, calm_weights, drawings, wait_until},
     proxy::{Mood, Proxy},
-    servers::{SECRET, free_address, garage, minio, s3_variables},
+    servers::{KEY_ID, SECRET, free_address, garage, minio, s3_variables},
 };
 
 /// A site with the small set on MinIO, which is reached through a proxy.
@@ -153,4 +155,33 @@ fn garage_is_refused_with_its_cause() {
     let refused = site.run("coordinator --listen 127.0.0.1:0");
     refused.expect_failure(1, "ignores conditional writes");
     assert!(!refused.stderr.contains(SECRET));
+}
+
+#[test]
+#[ignore = "needs `minio` on the PATH"]
+fn a_source_in_a_bucket_packs_to_the_same_dataset_as_in_a_folder() {
+    let (site, _, _minio) = on_minio(Site::new());
+    let endpoint = &site.variables.iter().find(|(name, _)| *name == "AWS_ENDPOINT_URL").unwrap().1;
+    let mut bucket = AmazonS3Builder::new()
+        .with_bucket_name("bucket")
+        .with_endpoint(endpoint)
+        .with_allow_http(true);
+    bucket = bucket.with_access_key_id(KEY_ID).with_secret_access_key(SECRET);
+    let (bucket, table) =
+        (bucket.build().unwrap(), fs::read_to_string(drawings().join("small.csv")).unwrap());
+    let files =
+        table.lines().skip(1).map(|row| row.split(',').next().unwrap()).chain(["small.csv"]);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        for file in files {
+            bucket
+                .put(
+                    &format!("my photos/{file}").into(),
+                    fs::read(drawings().join(file)).unwrap().into(),
+                )
+                .await
+                .unwrap();
+        }
+    });
+    let packed = site.json("pack s3://bucket/my%20photos --name again");
+    assert_eq!(packed["digest"], site.json("inspect small")["digest"]);
 }

@@ -9,7 +9,7 @@ use std::{
 use crate::harness::{Process, Site, wait_until};
 
 pub const SECRET: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
-const KEY_ID: &str = "GK0123456789abcdef01234567";
+pub const KEY_ID: &str = "GK0123456789abcdef01234567";
 
 pub fn free_address(host: &str) -> String {
     TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()

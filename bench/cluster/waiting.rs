@@ -8,7 +8,7 @@ use fieldmark_common::{
     Blob, Digest, Store,
     access::{Scope, Token},
     batches::Batches,
-    dataset::{NewSample, Report, Split, Version, Writer},
+    dataset::{NewSample, Pixels, Report, Split, Version, Writer},
     job::Spent,
     settings::Precision,
     task::{MapWork, Origin, Output},
@@ -173,23 +173,26 @@ impl Learner for Replica {
 
 /// Publishes the dataset `set`.
 pub async fn publish_set(store: &Store, images: u32) -> Result<()> {
-    let (mut writer, size) = (Writer::new(store), Size::new(1, 1));
+    let name = "set".parse()?;
+    let (mut writer, size) = (Writer::open(store, &name, None).await?, Size::new(1, 1));
     for number in 0..images {
         let (image, class) = (number.to_string(), Some((number % 2).to_string()));
         writer
-            .push(NewSample {
-                image,
-                class,
-                split: Split::Train,
-                jpeg: Vec::new(),
-                original: size,
-                packed: size,
-                object: None,
-                fingerprint: 0,
-            })
+            .push(
+                NewSample {
+                    image,
+                    class,
+                    split: Split::Train,
+                    original: size,
+                    packed: size,
+                    object: None,
+                    fingerprint: 0,
+                },
+                Pixels { jpeg: Some(Vec::new()), likeness: Default::default() },
+            )
             .await?;
     }
-    Version::publish(store, &"set".parse()?, writer.finish().await?.0, &Report::default()).await?;
+    Version::publish(store, &name, writer.finish().await?.0, &Report::default()).await?;
     Ok(())
 }
 

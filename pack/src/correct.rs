@@ -8,7 +8,12 @@ use fieldmark_common::{
     labels::Label,
 };
 
-use crate::{Error, Summary, layout::csv, source::Source, summary::note_on};
+use crate::{
+    Error, Summary,
+    layout::{csv, paths::Paths},
+    source::Source,
+    summary::note_on,
+};
 
 /// A label job's result, and the version of the dataset that it is on.
 pub struct Labelling {
@@ -34,8 +39,13 @@ pub async fn correct(
         Err(error) => return Err(error.into()),
     }
     let Dataset { manifest, mut samples } = dataset;
-    let listing =
-        csv::read_file(&Source::of_names(samples.iter().map(|sample| sample.image.clone())), file)?;
+    let pictures = Source::of_names(samples.iter().map(|sample| sample.image.clone()));
+    let given = pictures.annotations(file)?;
+    let ([table], false) = (&given.files[..], file.is_dir()) else {
+        return Err(Error::NoBoxes(file.into()));
+    };
+    let mut listing = csv::read_file(&given, table, &mut Paths::new(&pictures))?;
+    listing.merge()?;
     let detected = HashMap::<_, _>::from_iter(
         labelling
             .labels
@@ -48,10 +58,13 @@ pub async fn correct(
     let (mut changed, mut boxless) = (0, Vec::new());
     for entry in &listing.entries {
         let image = &entry.image;
-        let Some(given) = &entry.object else {
+        let Some(given) = entry.objects.first() else {
             boxless.push(image);
             continue;
         };
+        if let Some(other) = entry.objects.iter().find(|other| other.numbers != given.numbers) {
+            return Err(other.place.error(format!("{image} has another box at {}", given.place)));
+        }
         let position: Option<&usize> = positions.get(image);
         let sample = &mut samples[*position
             .ok_or_else(|| given.place.error(format!("the dataset has no picture {image}")))?];
@@ -66,7 +79,7 @@ pub async fn correct(
         return Err(Error::NoBoxes(file.into()));
     }
     let notes = Vec::from_iter(note_on("rows with no box change nothing", boxless));
-    let report = dataset::Report { layout: "corrections".into(), skipped: Vec::new(), notes };
+    let report = dataset::Report { layout: "corrections".into(), notes, ..Default::default() };
     let (digest, manifest) = store_index(store, manifest.classes, manifest.shards, samples).await?;
     Version::publish(store, name, digest, &report).await?;
     Ok((Summary::new(name, digest, &manifest, report), changed))

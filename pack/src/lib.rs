@@ -4,17 +4,23 @@
 //! decoded once, brought to its stored size and written to a shard, and the dataset's name is
 //! published last. Whatever is left out or assumed along the way is in the [`Summary`].
 
+mod copies;
 mod correct;
 mod demo;
 mod entry;
 mod export;
+mod hold_out;
+mod inspection;
 mod labels;
 mod layout;
+mod object;
 mod packing;
 mod prepare;
+mod sheet;
 mod source;
 mod spreadsheet;
 mod summary;
+mod tally;
 
 use std::{
     io,
@@ -23,27 +29,49 @@ use std::{
 
 pub use correct::{Labelling, correct};
 pub use demo::draw_demo;
-use fieldmark_common::{
-    Name, Store,
-    dataset::{self, Dataset, Manifest, Version},
-    off_runtime,
-};
+use fieldmark_common::{Name, dataset, store};
+pub use inspection::{Inspection, inspect};
 pub use labels::{Format, write_labels};
+pub use layout::Layout;
 pub use packing::pack;
 pub use summary::Summary;
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// A folder, or a bucket's URL.
     pub source: PathBuf,
-    /// A CSV to read in place of whatever the source holds.
+    /// A file or folder to read in place of whatever the source holds.
     pub annotations: Option<PathBuf>,
+    pub layout: Option<Layout>,
+    /// Even when over a tenth of the annotations' rows fail.
+    pub keep_going: bool,
     pub name: Name,
+}
+
+impl Request {
+    pub fn new(source: impl Into<PathBuf>, name: Name) -> Self {
+        Self { source: source.into(), annotations: None, layout: None, keep_going: false, name }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Dataset(#[from] dataset::Error),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error("cannot read {file}: {cause}")]
+    Unreadable { file: String, cause: String },
+    #[error(
+        "{location} holds no annotations in {layout} layout; `fieldmark pack --help` lists those that are read"
+    )]
+    NoAnnotations { location: PathBuf, layout: String },
+    #[error(
+        "over a tenth of the {rows} rows of the annotations fail, probably because {cause}. For one, {example}. To pack what is usable, give --keep-going"
+    )]
+    TooManyFailures { rows: usize, cause: String, example: String },
+    #[error("packing was stopped")]
+    Abandoned,
     #[error("cannot {action} {path}: {cause}")]
     File { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{0} is not a folder; give the folder that holds the pictures")]
@@ -65,23 +93,12 @@ pub enum Error {
         "the dataset {0} exists, and has other pictures than those that were labelled; choose another --name"
     )]
     OtherPictures(Name),
-    #[error("cannot draw the demo's pictures: {0}")]
-    Demo(#[from] fieldmark_imaging::Error),
+    #[error("cannot draw the pictures: {0}")]
+    Drawing(#[from] fieldmark_imaging::Error),
 }
 
 impl Error {
     fn file<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
         move |cause| Self::File { action, path: path.into(), cause: cause.into() }
     }
-}
-
-/// Describes the newest version of a dataset, and writes its annotations to `csv` if given.
-pub async fn inspect(store: &Store, name: &Name, csv: Option<&Path>) -> Result<Summary, Error> {
-    let version = Version::newest(store, name).await?;
-    let manifest = Manifest::load(store, &version.manifest).await?;
-    if let Some(path) = csv.map(Path::to_owned) {
-        let dataset = Dataset::load(store, &version.manifest).await?;
-        off_runtime(move || export::write_dataset(&dataset, &path)).await?;
-    }
-    Ok(Summary::new(name, version.manifest, &manifest, version.report(store).await?))
 }

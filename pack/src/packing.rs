@@ -1,165 +1,168 @@
-//! The packing pipeline: list, settle the splits and the order, convert, write, publish.
+//! The packing pipeline: list, convert, write, settle the splits, publish.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-    sync::Mutex,
-};
+use std::sync::Mutex;
 
 use fieldmark_common::{
-    Store,
-    dataset::{NewSample, Report, Skipped, Split, Version, Writer},
+    Digest, Name, Store,
+    dataset::{self, Dataset, Likeness, Manifest, Report, Split, Version, Writer},
+    off_runtime,
 };
-use rayon::prelude::*;
-use tokio::sync::mpsc;
+use tokio::{runtime::Handle, sync::oneshot};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    Error, Request, Summary,
+    Error, Request, Summary, copies,
     entry::Entry,
+    hold_out::HoldOut,
     layout::{self, Listing},
-    prepare::{Prepared, fingerprint, prepare},
+    prepare::{Prepared, prepare},
     source::Source,
-    summary::note_on,
+    tally::{Tally, notes_on_labels},
 };
 
-/// Pictures are converted in batches of this many a thread, and at most [`BATCHES_AHEAD`] wait to
-/// be written, which bounds the memory.
-const BATCH_PER_THREAD: usize = 64;
-const BATCHES_AHEAD: usize = 2;
-const HOLD_OUT_ONE_IN: u64 = 10;
+/// Pictures are converted in batches of this many a thread, which bounds the memory.
+const BATCH_PER_THREAD: usize = 128;
 
 /// Packs a source and publishes it under its name. `progress` hears `(done, total)` pictures.
 ///
-/// Packing the same content again gives the same digest and writes nothing.
+/// Pictures that were packed under that name before, even by a run that was cut short, stay in
+/// their shards. So packing the same content again gives the same digest and writes nothing.
 pub async fn pack(
     store: &Store,
     request: Request,
     progress: impl Fn(u64, u64) + Send + Sync + 'static,
 ) -> Result<Summary, Error> {
-    let Request { source, annotations, name } = request;
-    let (folder, store_folder) = (source.clone(), store.folder().map(Path::to_owned));
-    let (sender, mut batches) = mpsc::channel(BATCHES_AHEAD);
-    let converting = fieldmark_common::off_runtime(move || -> Result<Report, Error> {
-        let source = Source::walk(&source, store_folder.as_deref())?;
-        let mut listing = layout::read(&source, annotations.as_deref())?;
-        let root = source.into_root();
-        hold_out(&root, &mut listing);
-        // A shuffle that depends on nothing but each picture's own path.
-        listing.entries.sort_unstable_by(|a, b| a.image.cmp(&b.image));
-        listing.entries.sort_by_cached_key(|entry| (entry.split, xxh3_64(entry.image.as_bytes())));
-        Ok(convert(&root, listing, &progress, &sender))
-    });
-
-    let mut writer = Writer::new(store);
-    while let Some(batch) = batches.recv().await {
-        for sample in batch {
-            writer.push(sample).await?;
-        }
-    }
-    let report = converting.await?;
-    if writer.is_empty() {
-        let tried = report.skipped.len();
-        return Err(match report.skipped.into_iter().next() {
-            Some(first) => Error::NoUsablePictures { folder, tried, first },
-            None => Error::NoPictures(folder),
-        });
-    }
-    let (digest, manifest) = writer.finish().await?;
+    let (_is_wanted, wanted) = oneshot::channel::<()>();
+    let (name, packing) = (
+        request.name.clone(),
+        Packing { store: store.clone(), runtime: Handle::current(), wanted },
+    );
+    let (digest, manifest, report) = off_runtime(move || packing.run(request, progress)).await?;
     Version::publish(store, &name, digest, &report).await?;
     Ok(Summary::new(&name, digest, &manifest, report))
 }
 
-/// Makes a test split if there is none to score on. Choosing by content keeps copies of a file
-/// together, and no picture changes sides when others are added or renamed.
-fn hold_out(root: &Path, Listing { entries, report }: &mut Listing) {
-    let annotated = |split| move |entry: &Entry| entry.split == split && entry.is_annotated();
-    if entries.iter().any(annotated(Split::Test)) || !entries.iter().any(annotated(Split::Train)) {
-        return;
-    }
-    let held = entries
-        .par_iter_mut()
-        .filter(|entry| annotated(Split::Train)(entry))
-        .filter(|entry| fingerprint(root, entry).is_ok_and(|hash| hash % HOLD_OUT_ONE_IN == 0))
-        .map(|entry| entry.split = Split::Test)
-        .count();
-    report.notes.push(match held {
-        0 => "there is no test split, and too few pictures to hold out a tenth".into(),
-        _ => format!(
-            "there was no test split, so about a tenth of the training pictures ({held}) were held \
-             out as one, chosen by their content"
-        ),
-    });
+struct Packing {
+    store: Store,
+    runtime: Handle,
+    /// Closes when nobody waits for the result any more.
+    wanted: oneshot::Receiver<()>,
 }
 
-/// Sends the usable pictures in order, stopping early if nobody is listening any more.
-fn convert(
-    root: &Path,
-    Listing { entries, mut report }: Listing,
-    progress: &(impl Fn(u64, u64) + Sync),
-    batches: &mpsc::Sender<Vec<NewSample>>,
-) -> Report {
-    let (done, total) = (Mutex::new(0), entries.len() as u64);
-    let (mut faults, mut packed) = (Vec::new(), Vec::new());
-    progress(0, total);
-    for batch in entries.chunks(BATCH_PER_THREAD * rayon::current_num_threads()) {
-        let results = batch.par_iter().with_max_len(1).map(|entry| prepare(root, entry));
-        let results = results.inspect(|_| {
-            // Under the lock, so that the count is never seen to go back.
-            let mut done = done.lock().expect("reporting progress does not panic");
-            *done += 1;
-            progress(*done, total);
-        });
-        let mut samples = Vec::with_capacity(batch.len());
-        for (entry, result) in batch.iter().zip(results.collect::<Vec<_>>()) {
-            match result {
-                Ok(Prepared { sample, fault }) => {
-                    faults.extend(entry.object.as_ref().zip(fault).map(|found| (entry, found)));
-                    packed.push(entry);
-                    samples.push(sample);
-                }
-                Err(why) => {
-                    let (file, reason) = (entry.image.clone(), why.to_string());
-                    report.skipped.push(Skipped { file, reason });
+impl Packing {
+    fn run(
+        mut self,
+        request: Request,
+        progress: impl Fn(u64, u64) + Sync,
+    ) -> Result<(Digest, Manifest, Report), Error> {
+        let source = Source::open(&request.source, &self.store)?;
+        let Listing { mut entries, mut report, hint } = layout::read(&source, &request)?;
+        // A shuffle that depends on nothing but each picture's own path.
+        entries.sort_unstable_by(|a, b| a.image.cmp(&b.image));
+        entries.sort_by_cached_key(|entry| xxh3_64(entry.image.as_bytes()));
+        let has = |split| {
+            entries
+                .iter()
+                .any(|entry| entry.split.unwrap_or(Split::Train) == split && entry.is_annotated())
+        };
+        report.held_out = has(Split::Train) && !has(Split::Test);
+        let (mut writer, hold_out) =
+            self.runtime.block_on(self.open(&request.name, report.held_out))?;
+
+        let (journal, rows) = (writer.journal(), entries.iter().map(Entry::rows).sum());
+        let (done, total) = (Mutex::new(0), entries.len() as u64);
+        let (mut tally, mut likenesses) = (Tally::default(), Vec::with_capacity(entries.len()));
+        progress(0, total);
+        for batch in entries.chunks(BATCH_PER_THREAD * rayon::current_num_threads()) {
+            let results = source.read_each(
+                &Vec::from_iter(batch),
+                |entry| &entry.image,
+                |&entry, bytes| {
+                    let prepared = bytes.and_then(|bytes| prepare(entry, bytes, &journal));
+                    // Under the lock, so that the count is never seen to go back.
+                    let mut done = done.lock().expect("reporting progress does not panic");
+                    *done += 1;
+                    progress(*done, total);
+                    prepared
+                },
+            );
+            if self.wanted.try_recv() == Err(oneshot::error::TryRecvError::Closed) {
+                return Err(Error::Abandoned);
+            }
+            for (entry, result) in batch.iter().zip(results) {
+                match result {
+                    Ok(Prepared { mut sample, pixels, header, choice }) => {
+                        hold_out.iter().for_each(|hold_out| hold_out.place(&mut sample));
+                        tally.pack(likenesses.len(), entry, header, &choice);
+                        likenesses.push(pixels.likeness);
+                        self.runtime.block_on(writer.push(sample, pixels))?;
+                    }
+                    Err(why) => tally.skip(entry, why)?,
                 }
             }
+            if !request.keep_going {
+                tally.check(rows, hint)?;
+            }
         }
-        if batches.blocking_send(samples).is_err() {
-            break;
+        drop(entries);
+
+        report.notes.extend(tally.notes(writer.samples()));
+        report.skipped.extend(tally.skipped);
+        report.skipped.sort();
+        if likenesses.is_empty() {
+            let (folder, tried) = (request.source, report.skipped.len());
+            return Err(match report.skipped.into_iter().next() {
+                Some(first) => Error::NoUsablePictures { folder, tried, first },
+                None => Error::NoPictures(folder),
+            });
         }
+        report.notes.extend(hold_out.map(|hold_out| hold_out.balance(writer.samples())));
+        report.notes.extend(set_copies_aside(&source, &mut writer, likenesses)?);
+        let classes = writer.classes();
+        report.notes.extend(notes_on_labels(writer.samples(), &classes));
+        let (digest, manifest) = self.runtime.block_on(writer.finish())?;
+        Ok((digest, manifest, report))
     }
-    faults.sort_by_key(|(_, (given, _))| &given.place);
-    report.notes.extend(faults.into_iter().map(|(entry, (given, fault))| {
-        let (place, image, [x1, y1, x2, y2]) = (&given.place, &entry.image, given.corners);
-        format!("{place}: the box {x1},{y1},{x2},{y2} {fault}; {image} is packed without a box")
-    }));
-    report.notes.extend(notes_on_labels(&packed));
-    report.skipped.sort();
-    report
+
+    async fn open(&self, name: &Name, holds_out: bool) -> Result<(Writer, Option<HoldOut>), Error> {
+        let (mut current, mut earlier) = (None, None);
+        let read = async {
+            let version = Version::newest(&self.store, name).await?;
+            current = Some(Manifest::load(&self.store, &version.manifest).await?);
+            if holds_out && version.report(&self.store).await?.held_out {
+                earlier = Some(Dataset::load(&self.store, &version.manifest).await?);
+            }
+            Ok::<_, dataset::Error>(())
+        };
+        // A version that is not there or is damaged is simply replaced.
+        if let Err(error @ dataset::Error::Store(fieldmark_common::store::Error::Request { .. })) =
+            read.await
+        {
+            return Err(error.into());
+        }
+        Ok((
+            Writer::open(&self.store, name, current.as_ref()).await?,
+            holds_out.then(|| HoldOut::after(earlier)),
+        ))
+    }
 }
 
-/// Points out labels that are legal but probably not what was meant.
-fn notes_on_labels(packed: &[&Entry]) -> impl Iterator<Item = String> + use<> {
-    let mut trained: BTreeMap<&str, bool> = BTreeMap::new();
-    let mut unlabelled = BTreeSet::new();
-    for entry in packed {
-        if let Some(class) = &entry.class {
-            *trained.entry(class).or_default() |= entry.split == Split::Train;
-        } else {
-            unlabelled.insert(&entry.image);
-        }
+/// Returns a note for each.
+fn set_copies_aside(
+    source: &Source,
+    writer: &mut Writer,
+    likenesses: Vec<Likeness>,
+) -> Result<Vec<String>, Error> {
+    let samples = writer.samples();
+    let mut notes = Vec::new();
+    for (copy, twin) in copies::find(source, samples, &likenesses)? {
+        samples[copy].split = Split::Duplicate;
+        let (copy, twin) = (&samples[copy], &samples[twin]);
+        notes.push(format!(
+            "{} is a duplicate of the {} picture {}, so it is kept out of training",
+            copy.image, twin.split, twin.image
+        ));
     }
-    let mut spellings = BTreeMap::new();
-    let twins = trained.keys().filter_map(|class| {
-        let plain = class.to_lowercase().replace(|c: char| c.is_whitespace() || c == '_', "");
-        spellings.insert(plain, class).map(|other| format!("{other:?} beside {class:?}"))
-    });
-    let untrained = trained.iter().filter(|(_, trained)| !**trained).map(|(class, _)| class);
-    let notes = [
-        note_on("packed with no label", unlabelled),
-        note_on("separate classes that differ only in letter case or spacing", twins),
-        note_on("classes with no training pictures", untrained),
-        note_on("there is only one class", trained.keys().filter(|_| trained.len() == 1)),
-    ];
-    notes.into_iter().flatten()
+    notes.sort();
+    Ok(notes)
 }

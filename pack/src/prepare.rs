@@ -1,12 +1,16 @@
 //! Turns one picture's file into the JPEG that is stored.
 
-use std::{fs, io, path::Path};
-
-use fieldmark_common::dataset::NewSample;
+use bytes::Bytes;
+use fieldmark_common::dataset::{Journal, NewSample, Pixels, Split};
 use fieldmark_imaging::{Header, Picture, PixelBox, Size};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::entry::{BoxFault, Entry};
+use crate::{
+    copies,
+    entry::Entry,
+    object::{Choice, choose},
+    source::Unusable,
+};
 
 /// The stored longer side is the first of these that keeps [`SHORTER_SIDE`] and [`OBJECT_SIDE`].
 /// They are steps so that correcting a box seldom changes the stored pixels.
@@ -25,67 +29,48 @@ const QUALITY_WHOLE: u8 = 95;
 /// A small JPEG is rewritten after all if it has this much more than its pixels could need.
 const MOST_METADATA: u64 = 1 << 20;
 
-const LARGEST_FILE: u64 = 1 << 30;
-
-/// Why a picture is skipped.
-#[derive(Debug, thiserror::Error)]
-pub enum Unusable {
-    #[error("no such file")]
-    Missing,
-    #[error("not a regular file")]
-    NotAFile,
-    #[error("the file is larger than {} GiB", LARGEST_FILE >> 30)]
-    HugeFile,
-    #[error("cannot be read: {0}")]
-    Unreadable(#[from] io::Error),
-    #[error(transparent)]
-    Picture(#[from] fieldmark_imaging::Error),
-}
-
-pub struct Prepared {
+pub struct Prepared<'a> {
     pub sample: NewSample,
-    /// Why the entry's box is not in the sample.
-    pub fault: Option<BoxFault>,
+    pub pixels: Pixels,
+    pub header: Header,
+    pub choice: Choice<'a>,
 }
 
-pub fn fingerprint(root: &Path, entry: &Entry) -> Result<u64, Unusable> {
-    Ok(xxh3_64(&read(root, entry)?))
-}
-
-pub fn prepare(root: &Path, entry: &Entry) -> Result<Prepared, Unusable> {
-    convert(entry, read(root, entry)?)
-}
-
-fn read(root: &Path, entry: &Entry) -> Result<Vec<u8>, Unusable> {
-    let path = root.join(&entry.image);
-    match fs::metadata(&path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Unusable::Missing),
-        Ok(found) if !found.is_file() => Err(Unusable::NotAFile),
-        Ok(found) if found.len() > LARGEST_FILE => Err(Unusable::HugeFile),
-        _ => Ok(fs::read(path)?),
-    }
-}
-
-fn convert(entry: &Entry, bytes: Vec<u8>) -> Result<Prepared, Unusable> {
-    let Header { size: original, plain_jpeg } = Header::read(&bytes)?;
-    let (object, fault) = match entry.object.as_ref().map(|given| given.fit(original)).transpose() {
-        Ok(object) => (object, None),
-        Err(fault) => (None, Some(fault)),
+/// A picture that the journal has is not decoded.
+pub fn prepare<'a>(
+    entry: &'a Entry,
+    bytes: Bytes,
+    journal: &Journal,
+) -> Result<Prepared<'a>, Unusable> {
+    let header @ Header { size: original, .. } = Header::read(&bytes)?;
+    let choice = choose(entry, &header);
+    let sample = NewSample {
+        image: entry.image.clone(),
+        class: choice.class.cloned(),
+        split: entry.split.unwrap_or(Split::Train),
+        original,
+        packed: stored_size(original, choice.object),
+        object: choice.object,
+        fingerprint: xxh3_64(&bytes),
     };
-    let packed = stored_size(original, object);
+    let pixels = match journal.find(&sample) {
+        Some(likeness) => Pixels { jpeg: None, likeness },
+        None => convert(bytes, header, sample.packed)?,
+    };
+    Ok(Prepared { sample, pixels, header, choice })
+}
+
+fn convert(bytes: Bytes, header: Header, packed: Size) -> Result<Pixels, Unusable> {
     // Even a file that is kept as it is gets decoded, so that training never meets a bad one.
     let picture = Picture::decode_resized(&bytes, packed)?;
-    let fingerprint = xxh3_64(&bytes);
-    let jpeg = if packed != original {
+    let jpeg = if packed != header.size {
         picture.to_jpeg(QUALITY_SHRUNK)?
-    } else if plain_jpeg && bytes.len() as u64 <= 3 * original.area() + MOST_METADATA {
-        bytes
+    } else if header.plain_jpeg && bytes.len() as u64 <= 3 * packed.area() + MOST_METADATA {
+        bytes.into()
     } else {
         picture.to_jpeg(QUALITY_WHOLE)?
     };
-    let (image, class, split) = (entry.image.clone(), entry.class.clone(), entry.split);
-    let sample = NewSample { image, class, split, jpeg, original, packed, object, fingerprint };
-    Ok(Prepared { sample, fault })
+    Ok(Pixels { jpeg: Some(jpeg), likeness: copies::likeness(&picture)? })
 }
 
 fn stored_size(original: Size, object: Option<PixelBox>) -> Size {

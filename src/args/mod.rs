@@ -9,7 +9,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use fieldmark_common::{Name, access::Scope, dataset::Split, settings::Precision};
-use fieldmark_pack::Format;
+use fieldmark_pack::{Format, Layout};
 use fieldmark_worker::Device;
 use strum::VariantNames;
 
@@ -42,7 +42,7 @@ pub enum Command {
     #[command(after_help = "Example: fieldmark pack photos/ --name cars")]
     Pack(PackArgs),
     /// Describe a packed dataset
-    #[command(after_help = "Example: fieldmark inspect cars --out cars.csv")]
+    #[command(after_help = "Example: fieldmark inspect cars --sheet cars.jpg")]
     Inspect(InspectArgs),
     /// Train a classifier and test it. The same command again resumes it or prints its result
     #[command(after_help = "Example: fieldmark train cars --name first --epochs 10")]
@@ -114,14 +114,33 @@ pub enum Removable {
 
 #[derive(Args)]
 pub struct PackArgs {
-    /// Class folders, pictures with a CSV of labels and boxes, or CUB's files
-    pub source: PathBuf,
-    /// What to call the dataset
+    /// What to call the dataset. Pictures that were packed under this name before are not converted again
     #[arg(long)]
     pub name: Name,
-    /// A CSV to read in place of whatever annotations SOURCE holds
-    #[arg(long, value_name = "FILE")]
+    #[command(flatten)]
+    pub source: SourceArgs,
+}
+
+#[derive(Args)]
+pub struct SourceArgs {
+    /// A folder, or s3://, gs:// or az://BUCKET/PREFIX, as it was downloaded or exported
+    pub source: PathBuf,
+    /// A file or folder to read in place of whatever annotations SOURCE holds
+    #[arg(long, value_name = "PATH")]
     pub annotations: Option<PathBuf>,
+    /// [default: the first of these that fits]
+    #[arg(long, value_parser = choice::<Layout>())]
+    pub layout: Option<Layout>,
+    /// Pack what is usable, even when over a tenth of the annotations' rows fail
+    #[arg(long)]
+    pub keep_going: bool,
+}
+
+impl SourceArgs {
+    pub fn request(self, name: Name) -> fieldmark_pack::Request {
+        let Self { source, annotations, layout, keep_going } = self;
+        fieldmark_pack::Request { source, annotations, layout, keep_going, name }
+    }
 }
 
 #[derive(Args)]
@@ -130,6 +149,9 @@ pub struct InspectArgs {
     /// Write each picture's label, split and box
     #[arg(long, value_name = "FILE.csv")]
     pub out: Option<PathBuf>,
+    /// Draw 48 of the pictures with their boxes and labels
+    #[arg(long, value_name = "FILE.jpg|png")]
+    pub sheet: Option<PathBuf>,
 }
 
 #[derive(Args)]

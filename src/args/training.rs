@@ -1,7 +1,5 @@
 //! The flags of the commands that train.
 
-use std::path::PathBuf;
-
 use clap::{Args, ValueEnum};
 use fieldmark_common::{
     InvalidName, Name,
@@ -9,7 +7,7 @@ use fieldmark_common::{
 };
 use fieldmark_imaging::Sampling;
 
-use super::{Auto, RunArgs, choice, precision};
+use super::{Auto, RunArgs, SourceArgs, choice, precision};
 
 #[derive(Args)]
 pub struct TrainArgs {
@@ -25,14 +23,11 @@ pub struct TrainArgs {
 
 #[derive(Args)]
 pub struct PipelineArgs {
-    /// Photos, as `pack` takes them
-    pub source: PathBuf,
+    #[command(flatten)]
+    pub source: SourceArgs,
     /// What to call the dataset, the job and its model. The detector is NAME.detector, and its boxes NAME.boxes
     #[arg(long)]
     pub name: Name,
-    /// A CSV to read in place of whatever annotations SOURCE holds
-    #[arg(long, value_name = "FILE")]
-    pub annotations: Option<PathBuf>,
     /// The detector. A CNN shares --model, --weights, --seed, --nodes and --precision [default: regionlet]
     #[arg(long, value_parser = choice::<Method>(), conflicts_with = "boxes")]
     pub method: Option<Method>,

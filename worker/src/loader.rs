@@ -29,7 +29,7 @@ pub struct Loader {
     pub for_boxes: bool,
     settings: TrainSettings,
     shards: Shards,
-    by_shard: Vec<Vec<u32>>,
+    generations: Vec<order::Generation>,
     /// The orders of the epochs at hand.
     orders: BTreeMap<u64, Vec<u32>>,
 }
@@ -58,13 +58,17 @@ impl Loader {
             sample.object = given.or_else(|| detected.get(&sample.fingerprint).copied());
         }
         let shard = |&id: &u32| dataset.samples[id as usize].shard;
-        let by_shard = ids.chunk_by(|a, b| shard(a) == shard(b)).map(<[u32]>::to_vec).collect();
+        let generation = |id: &u32| dataset.manifest.shards[shard(id) as usize].generation;
+        let by_shard =
+            |ids: &[u32]| ids.chunk_by(|a, b| shard(a) == shard(b)).map(<[u32]>::to_vec).collect();
+        let generations =
+            ids.chunk_by(|a, b| generation(a) == generation(b)).map(by_shard).collect();
         Ok(Self {
             for_boxes: origin.pictures.are_boxed(),
             batches: Batches::new(ids.len() as u64, &settings),
             settings,
             shards: Shards::new(dataset),
-            by_shard,
+            generations,
             orders: BTreeMap::new(),
         })
     }
@@ -81,7 +85,7 @@ impl Loader {
 
     /// Starts to fetch what `lanes` read at `step`, and for a window's length after it.
     pub fn prepare(&mut self, machine: &Machine, step: u64, lanes: Range<u64>) {
-        let Self { batches, orders, by_shard, settings, shards, .. } = self;
+        let Self { batches, orders, generations, settings, shards, .. } = self;
         let (epoch, window) = (batches.epoch(step), order::window(batches) as u64);
         orders.retain(|ordered, _| ordered.abs_diff(epoch) <= 1);
         for lane in lanes {
@@ -96,9 +100,9 @@ impl Loader {
                 .into_iter()
                 .filter(|(epoch, span)| !span.is_empty() && *epoch < settings.epochs.into())
             {
-                let order = orders
-                    .entry(epoch)
-                    .or_insert_with(|| order::epoch_order(by_shard, batches, settings.seed, epoch));
+                let order = orders.entry(epoch).or_insert_with(|| {
+                    order::epoch_order(generations, batches, settings.seed, epoch)
+                });
                 ahead.extend_from_slice(&order[span.start as usize..span.end as usize]);
             }
             shards.want(machine, lane, &ahead);

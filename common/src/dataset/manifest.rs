@@ -13,6 +13,7 @@ pub struct Manifest {
     /// Sorted. A label is a position in this list.
     pub classes: Vec<String>,
     pub shards: Vec<Shard>,
+    pub(super) images: BTreeMap<Split, u64>,
     pub(super) labelled: BTreeMap<Split, u64>,
     pub(super) boxed: BTreeMap<Split, u64>,
     pub(super) index: Digest,
@@ -39,8 +40,7 @@ impl Manifest {
     }
 
     pub fn images(&self, split: Split) -> u64 {
-        let shards = self.shards.iter().filter(|shard| shard.split == split);
-        shards.map(|shard| u64::from(shard.images)).sum()
+        self.images.get(&split).copied().unwrap_or(0)
     }
 
     /// How many of a split's pictures have a label.
@@ -63,12 +63,14 @@ impl Manifest {
     }
 }
 
-/// A tar file of pictures, all of one split.
+/// A tar file of pictures.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     pub digest: Digest,
     pub bytes: u64,
-    pub split: Split,
+    /// Each packing that adds pictures is a generation. Pictures are shuffled only within one.
+    pub generation: u32,
+    /// Those of its pictures that the dataset has.
     pub images: u32,
 }
 

@@ -6,6 +6,7 @@
 //! datasets/indexes/DIGEST.bin     each picture's label, split, box and place
 //! datasets/shards/DIGEST.tar      the pictures, as WebDataset lays them out
 //! datasets/reports/DIGEST.json    what packing skipped and noted
+//! datasets/packed/NAME/DIGEST.bin what a shard that was written under the name holds
 //! ```
 //!
 //! Nothing is ever changed. All but the names are found by their SHA-256, and a name's next entry
@@ -13,6 +14,7 @@
 //! pictures, labels, splits and boxes, and is the dataset's identity.
 
 mod index;
+mod journal;
 mod manifest;
 mod names;
 mod objects;
@@ -24,12 +26,13 @@ mod tests;
 mod writer;
 
 pub use index::{Dataset, Sample};
+pub use journal::{Journal, Likeness};
 pub use manifest::{Manifest, Shard};
 pub use names::{Report, Skipped, Version};
 pub use removal::remove;
 pub use selection::{Pictures, Selection};
 pub use split::{Split, UnknownSplit};
-pub use writer::{NewSample, Writer, store_index};
+pub use writer::{NewSample, Pixels, Writer, store_index};
 
 use crate::Name;
 

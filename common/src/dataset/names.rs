@@ -18,6 +18,8 @@ pub struct Report {
     pub layout: String,
     pub skipped: Vec<Skipped>,
     pub notes: Vec<String>,
+    /// Whether the test split was made by packing.
+    pub held_out: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

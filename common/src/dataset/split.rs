@@ -10,6 +10,8 @@ pub enum Split {
     Train,
     Validation,
     Test,
+    /// Training pictures that are also among the validation or test pictures.
+    Duplicate,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -17,13 +19,14 @@ pub enum Split {
 pub struct UnknownSplit(String);
 
 impl Split {
-    pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
+    pub const ALL: [Self; 4] = [Self::Train, Self::Validation, Self::Test, Self::Duplicate];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Train => "train",
             Self::Validation => "validation",
             Self::Test => "test",
+            Self::Duplicate => "duplicate",
         }
     }
 }

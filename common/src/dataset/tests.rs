@@ -10,7 +10,6 @@ fn samples() -> Vec<NewSample> {
         image: format!("photos/{n}.png"),
         class: [Some("wren"), Some("auk"), None][usize::from(n % 3)].map(String::from),
         split: if n < 9 { Split::Train } else { Split::Test },
-        jpeg: vec![n; 700 + usize::from(n)],
         original: Size::new(1000, 500),
         packed: Size::new(500, 250),
         object: (n < 2).then(|| PixelBox::new(11, 20, 301, 400).unwrap()),
@@ -19,11 +18,16 @@ fn samples() -> Vec<NewSample> {
     (0..12).map(sample).collect()
 }
 
+fn jpeg(sample: &NewSample) -> Vec<u8> {
+    vec![sample.fingerprint as u8; 700 + sample.fingerprint as usize]
+}
+
 async fn write(store: &Store, samples: Vec<NewSample>) -> (Digest, Manifest) {
-    let mut writer = Writer::new(store);
+    let mut writer = Writer::open(store, &"birds".parse().unwrap(), None).await.unwrap();
     writer.shard_bytes = 10_000;
     for sample in samples {
-        writer.push(sample).await.unwrap();
+        let jpeg = writer.journal().find(&sample).is_none().then(|| jpeg(&sample));
+        writer.push(sample, Pixels { jpeg, likeness: Likeness::default() }).await.unwrap();
     }
     writer.finish().await.unwrap()
 }
@@ -42,15 +46,16 @@ async fn what_was_written_is_read_back() {
     let dataset = Dataset::load(&store, &write(&store, samples()).await.0).await.unwrap();
     let manifest = &dataset.manifest;
     assert_eq!(manifest.classes, ["auk", "wren"]);
-    assert_eq!(manifest.shard_samples().collect::<Vec<_>>(), [0..4, 4..8, 8..9, 9..12]);
-    assert_eq!(Split::ALL.map(|split| manifest.images(split)), [9, 0, 3]);
-    assert_eq!(Split::ALL.map(|split| manifest.labelled(split)), [6, 0, 2]);
-    assert_eq!(Split::ALL.map(|split| manifest.boxed(split)), [2, 0, 0]);
-    assert_eq!(dataset.samples[0].packed_box(), PixelBox::new(5, 10, 151, 200).ok());
-    for (sample, given) in dataset.samples.iter().zip(samples()) {
+    assert_eq!(manifest.shards.len(), 4);
+    assert_eq!(Split::ALL.map(|split| manifest.images(split)), [9, 0, 3, 0]);
+    assert_eq!(Split::ALL.map(|split| manifest.labelled(split)), [6, 0, 2, 0]);
+    assert_eq!(Split::ALL.map(|split| manifest.boxed(split)), [2, 0, 0, 0]);
+    for given in samples() {
+        let sample = dataset.samples.iter().find(|sample| sample.image == given.image).unwrap();
+        assert_eq!(sample.packed_box(), given.object.and(PixelBox::new(5, 10, 151, 200).ok()));
         let shard = &manifest.shards[sample.shard as usize];
-        assert_eq!(shard.split, given.split);
-        assert_eq!(sample.jpeg(&shard.fetch(&store).await.unwrap()), given.jpeg);
+        assert_eq!(sample.split, given.split);
+        assert_eq!(sample.jpeg(&shard.fetch(&store).await.unwrap()), jpeg(&given));
         assert_eq!(dataset.class(sample), given.class.as_deref());
     }
 }
@@ -58,16 +63,17 @@ async fn what_was_written_is_read_back() {
 #[tokio::test]
 async fn a_shard_is_a_tar_of_pictures_each_followed_by_its_label() {
     let store = Store::in_memory();
-    let shard = write(&store, samples()).await.1.shards[0].fetch(&store).await.unwrap();
+    let shard =
+        write(&store, samples()[..2].to_vec()).await.1.shards[0].fetch(&store).await.unwrap();
     let mut archive = tar::Archive::new(&shard[..]);
     let mut files = archive.entries().unwrap().map(|entry| {
         let (mut entry, mut data) = (entry.unwrap(), Vec::new());
         entry.read_to_end(&mut data).unwrap();
         (entry.path().unwrap().into_owned(), data)
     });
-    let ((picture, jpeg), (about, json)) = (files.next().unwrap(), files.next().unwrap());
+    let ((picture, bytes), (about, json)) = (files.next().unwrap(), files.next().unwrap());
     assert_eq!(picture.with_extension("json"), about);
-    assert_eq!(jpeg, samples()[0].jpeg);
+    assert_eq!(bytes, jpeg(&samples()[0]));
     assert_eq!(json, br#"{"image":"photos/0.png","label":"wren"}"#);
 }
 

@@ -221,7 +221,13 @@ impl Store {
 
     /// The keys under `prefix`, at any depth, sorted.
     pub async fn list(&self, prefix: &Key) -> Result<Vec<Key>, Error> {
-        let listing = self.objects.list(Some(prefix)).map_ok(|object| object.location);
+        Ok(self.list_sized(prefix).await?.into_iter().map(|(key, _)| key).collect())
+    }
+
+    /// The same, each with its size in bytes.
+    pub async fn list_sized(&self, prefix: &Key) -> Result<Vec<(Key, u64)>, Error> {
+        let listing =
+            self.objects.list(Some(prefix)).map_ok(|object| (object.location, object.size));
         let mut keys: Vec<_> = listing.try_collect().await.map_err(self.failed("list", prefix))?;
         keys.sort();
         Ok(keys)

@@ -79,4 +79,4 @@ wire_enum! { Operation { Predict, Score, Detect, Grade, Collect, Gather, Fit, An
 wire_enum! { Optimizer { Adamw, Sgd } }
 wire_enum! { Precision { F32, Bf16 } }
 wire_enum! { Schedule { OneCycle, Steps } }
-wire_enum! { Split { Train, Validation, Test } }
+wire_enum! { Split { Train, Validation, Test, Duplicate } }

@@ -1,14 +1,15 @@
 //! The text files of Caltech-UCSD Birds (CUB-200-2011), each with lines of `id value`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use fieldmark_common::dataset::Split;
 
-use super::Listing;
+use super::{Listing, paths::Paths};
 use crate::{
     Error,
-    entry::{Entry, GivenBox, Place, class_name},
-    source::{Source, read_text},
+    entry::{Entry, Place, class_name},
+    object::{Convention, Object},
+    source::Source,
 };
 
 const IMAGES: &str = "images.txt";
@@ -17,10 +18,10 @@ const CLASSES: &str = "classes.txt";
 const SPLITS: &str = "train_test_split.txt";
 const BOXES: &str = "bounding_boxes.txt";
 
-pub fn read(source: &Source) -> Result<Option<Listing>, Error> {
+pub fn read(source: &Source, paths: &mut Paths) -> Result<Option<Listing>, Error> {
     // The archive unpacks into a folder of its own.
     let mut folders = source.files.iter().filter_map(|file| file.strip_suffix(LABELS));
-    let is_cub = |at: &&str| at.matches('/').count() < 2 && source.has(&format!("{at}{IMAGES}"));
+    let is_cub = |at: &&str| source.has(&format!("{at}{IMAGES}"));
     let Some(folder) = folders.find(is_cub) else {
         return Ok(None);
     };
@@ -40,13 +41,17 @@ pub fn read(source: &Source) -> Result<Option<Listing>, Error> {
         let split = splits.as_ref().map(|splits| split(splits.get(id, &image.place)?));
         let object = boxes.as_ref().and_then(|boxes| boxes.lines.get(id)).map(object);
         entries.push(Entry {
-            image: format!("{folder}images/{}", image.value.replace('\\', "/")),
+            image: paths
+                .resolve(&format!("images/{}", image.value), &images.file)
+                .map_err(|cause| image.place.error(cause))?,
             class: class_name(&class.value),
-            split: split.unwrap_or(Ok(Split::Train))?,
-            object: object.transpose()?,
+            split: split.transpose()?,
+            objects: object.transpose()?.into_iter().collect(),
+            stated: None,
+            place: Some(image.place.clone()),
         });
     }
-    Ok(Some(Listing::annotated(source, "CUB", entries, Vec::new())))
+    Ok(Some(Listing::new("CUB", entries)))
 }
 
 fn split(line: &Line) -> Result<Split, Error> {
@@ -57,18 +62,18 @@ fn split(line: &Line) -> Result<Split, Error> {
     }
 }
 
-fn object(Line { value, place }: &Line) -> Result<GivenBox, Error> {
+fn object(Line { value, place }: &Line) -> Result<Object, Error> {
     let number = |word: &str| word.parse::<f64>().ok().filter(|number| number.is_finite());
     match value.split_whitespace().map(number).collect::<Option<Vec<_>>>().as_deref() {
         Some(&[x, y, width, height]) => {
-            Ok(GivenBox { corners: [x, y, x + width, y + height], place: place.clone() })
+            Ok(Object::new([x, y, width, height], Convention::CornerAndSize, place.clone()))
         }
         _ => Err(place.error(format!("expected the numbers x y width height, not {value:?}"))),
     }
 }
 
 struct Table {
-    file: Arc<str>,
+    file: String,
     lines: BTreeMap<String, Line>,
 }
 
@@ -79,10 +84,8 @@ struct Line {
 
 impl Table {
     fn read(source: &Source, file: &str) -> Result<Self, Error> {
-        let text = read_text(&source.root.join(file), file)?;
         let mut table = Self { file: file.into(), lines: BTreeMap::new() };
-        for (line, text) in (1..).zip(text.lines().map(str::trim)).filter(|(_, t)| !t.is_empty()) {
-            let place = Place { file: table.file.clone(), line };
+        for (place, text) in source.text(file)?.lines()? {
             let Some((id, value)) = text.split_once(char::is_whitespace) else {
                 return Err(place.error(format!("expected an id and a value, not {text:?}")));
             };

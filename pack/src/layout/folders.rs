@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use fieldmark_common::dataset::{Report, Skipped, Split};
+use fieldmark_common::dataset::{Skipped, Split};
 
 use super::Listing;
 use crate::{
@@ -23,22 +23,16 @@ pub fn read(source: &Source) -> Listing {
     listing
 }
 
-/// The split of each picture, if the folders of these paths are laid out by split.
-pub fn splits(pictures: &[&str]) -> Option<impl Fn(&str) -> Option<Split> + use<>> {
-    let level = Levels::of(pictures).split?;
-    Some(move |picture: &str| folder(picture, level)?.parse().ok())
-}
-
-fn list(pictures: &[&str]) -> Listing {
+pub fn list(pictures: &[&str]) -> Listing {
     let levels = Levels::of(pictures);
-    let mut report = Report { layout: "class folders".into(), ..Report::default() };
-    let mut entries = Vec::with_capacity(pictures.len());
+    let mut listing = Listing::new("class folders", Vec::with_capacity(pictures.len()));
+    let Listing { entries, report, .. } = &mut listing;
     for &picture in pictures {
         let split = levels.split.and_then(|level| folder(picture, level));
-        match split.map_or(Ok(Split::Train), str::parse) {
+        match split.map(str::parse).transpose() {
             Ok(split) => {
                 let class = folder(picture, levels.class).and_then(class_name);
-                entries.push(Entry { image: picture.into(), class, split, object: None });
+                entries.push(Entry { image: picture.into(), class, split, ..Entry::default() });
             }
             Err(cause) => {
                 let reason = format!("its folder is beside the split folders, but {cause}");
@@ -50,7 +44,7 @@ fn list(pictures: &[&str]) -> Listing {
     let nested = entries.iter().filter(|entry| folder(&entry.image, below).is_some());
     let nested = nested.map(|e| format!("{} as {}", e.image, e.class.as_deref().unwrap_or("")));
     report.notes.extend(note_on("labelled by a folder further up than their own", nested));
-    Listing { entries, report }
+    listing
 }
 
 /// How many folders down the split and the class are named.
@@ -96,7 +90,9 @@ mod tests {
     #[track_caller]
     fn assert_read(pictures: &str, expected: &str) {
         let entries = list(&pictures.split(' ').collect::<Vec<_>>()).entries;
-        let show = |e: &Entry| format!("{}:{}", e.split, e.class.as_deref().unwrap_or(""));
+        let show = |e: &Entry| {
+            format!("{}:{}", e.split.unwrap_or(Split::Train), e.class.as_deref().unwrap_or(""))
+        };
         assert_eq!(entries.iter().map(show).collect::<Vec<_>>().join(" "), expected);
     }
 

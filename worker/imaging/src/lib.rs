@@ -26,6 +26,9 @@ pub use sampling::{Sampling, UnknownSampling};
 /// Larger pictures are refused from their header, before any memory is set aside for them.
 pub const MAX_PIXELS: u64 = 250_000_000;
 
+/// The same for 16 bits a channel, which take up to three times the memory.
+pub const MAX_DEEP_PIXELS: u64 = 100_000_000;
+
 /// The largest side of a crop.
 pub const MAX_CROP_SIDE: u32 = 8192;
 
@@ -38,6 +41,8 @@ pub enum Error {
     UnknownFormat,
     #[error("{0} pixels is past the limit of {limit} megapixels", limit = MAX_PIXELS / 1_000_000)]
     TooLarge(Size),
+    #[error("{0} pixels of 16 bits is past the limit of {limit} megapixels; save it with 8", limit = MAX_DEEP_PIXELS / 1_000_000)]
+    TooDeep(Size),
     #[error("the picture has no pixels")]
     NoPixels,
     #[error("the JPEG is truncated or damaged ({})", .0.to_string().trim().trim_matches('"'))]

@@ -15,7 +15,7 @@ use image::{
 use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
 
 use crate::{
-    Error, MAX_PIXELS, Size,
+    Error, MAX_DEEP_PIXELS, MAX_PIXELS, Size,
     jpeg::Jpeg,
     resample::{Window, resample},
 };
@@ -31,6 +31,8 @@ pub struct Header {
     pub size: Size,
     /// Whether it is an upright, baseline, colour or grey JPEG, as [`crate::Cropper`] expects.
     pub plain_jpeg: bool,
+    /// EXIF's, from 1 to 8. The pixels of 1 are stored upright.
+    pub orientation: u8,
 }
 
 impl Header {
@@ -38,7 +40,24 @@ impl Header {
         let (source, size, orientation) = contained(|| Source::open(bytes))?;
         let plain_jpeg = orientation == Orientation::NoTransforms
             && matches!(source, Source::Jpeg(jpeg) if jpeg.is_baseline());
-        Ok(Self { size: turned(size, orientation), plain_jpeg })
+        Ok(Self { size: turned(size, orientation), plain_jpeg, orientation: orientation.to_exif() })
+    }
+
+    /// The size as the pixels are stored.
+    pub fn coded_size(&self) -> Size {
+        if self.orientation < 5 { self.size } else { Size::new(self.size.height, self.size.width) }
+    }
+
+    /// Where a box that was drawn on the stored pixels lies in the upright picture.
+    pub fn upright(&self, [x1, y1, x2, y2]: [f64; 4]) -> [f64; 4] {
+        let (across, down) =
+            if self.orientation < 5 { ((x1, x2), (y1, y2)) } else { ((y1, y2), (x1, x2)) };
+        let flip = |(start, end): (f64, f64), extent: u32, flips| {
+            if flips { (f64::from(extent) - end, f64::from(extent) - start) } else { (start, end) }
+        };
+        let (x1, x2) = flip(across, self.size.width, matches!(self.orientation, 2 | 3 | 6 | 7));
+        let (y1, y2) = flip(down, self.size.height, matches!(self.orientation, 3 | 4 | 7 | 8));
+        [x1, y1, x2, y2]
     }
 }
 
@@ -93,11 +112,19 @@ impl Picture {
         if size == self.size() && window == Window::whole(size) {
             return Ok(self);
         }
+        self.resample(window, size)
+    }
+
+    fn resample(&self, window: Window, size: Size) -> Result<Self, Error> {
         let mut pixels = vec![0; size.rgb_bytes()];
         let source = (self.pixels(), self.size());
         // Bicubic, because the crop's bilinear filter will soften these pixels a second time.
         resample(&mut Resizer::new(), FilterType::CatmullRom, source, window, (&mut pixels, size));
         Self::from_rgb(size, pixels)
+    }
+
+    pub fn resized(&self, size: Size) -> Result<Self, Error> {
+        self.resample(Window::whole(self.size()), check_size(size)?)
     }
 
     pub fn size(&self) -> Size {
@@ -107,6 +134,12 @@ impl Picture {
     /// `[height, width, 3]`.
     pub fn pixels(&self) -> &[u8] {
         self.0.as_raw()
+    }
+
+    pub fn to_png(&self) -> Result<Vec<u8>, Error> {
+        let mut png = Cursor::new(Vec::new());
+        self.0.write_to(&mut png, ImageFormat::Png)?;
+        Ok(png.into_inner())
     }
 
     /// A baseline JPEG with colour at half resolution. `quality` is from 1 to 100.
@@ -148,6 +181,11 @@ impl<'a> Source<'a> {
                     ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
                 let (width, height) = decoder.dimensions();
                 let size = check_size(Size::new(width, height))?;
+                if decoder.color_type().bytes_per_pixel() > decoder.color_type().channel_count()
+                    && size.area() > MAX_DEEP_PIXELS
+                {
+                    return Err(Error::TooDeep(size));
+                }
                 let orientation = decoder.orientation()?;
                 Ok((Self::Other(Box::new(decoder)), size, orientation))
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use csv::{ReaderBuilder, StringRecord};
 
-use crate::{Error, entry::Place, summary::note_on};
+use crate::{Error, entry::Place, object::Convention, summary::note_on};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// Titles and comments may push the header this many rows down.
@@ -12,7 +12,7 @@ const ROWS_SEARCHED: usize = 50;
 
 // Names are compared in lower case, by their letters and digits alone. The earlier one wins.
 const IMAGE: &str = "image imagepath filepath path relativeimpath filename imagefile imagefilename \
-                     imagename file fname img imgpath imgname picture photo images imageid";
+                     imagename file fname img imgpath imgname picture photo images imageid id";
 const LABEL: &str = "label labelname classname class categoryname category species breed labels \
                      target classid labelid categoryid";
 const SPLIT: &str = "split subset set partition dataset";
@@ -20,6 +20,10 @@ const LEFT: &str = "x1 xmin minx left bboxx1 bboxxmin bboxleft bboxx x";
 const TOP: &str = "y1 ymin miny top bboxy1 bboxymin bboxtop bboxy y";
 const RIGHT: &str = "x2 xmax maxx right bboxx2 bboxxmax bboxright";
 const BOTTOM: &str = "y2 ymax maxy bottom bboxy2 bboxymax bboxbottom";
+const MIDDLE_X: &str = "xcenter xcentre centerx centrex cx xc";
+const MIDDLE_Y: &str = "ycenter ycentre centery centrey cy yc";
+const PICTURE_WIDTH: &str = "imagewidth imgwidth imgw width";
+const PICTURE_HEIGHT: &str = "imageheight imgheight imgh height";
 const WIDTH: &str = "bboxwidth bboxw boxwidth w width";
 const HEIGHT: &str = "bboxheight bboxh boxheight h height";
 
@@ -81,8 +85,7 @@ fn records(file: Arc<str>, text: &str, delimiter: u8) -> impl Iterator<Item = Re
 #[derive(Clone, Copy)]
 pub struct BoxColumns {
     columns: [usize; 4],
-    /// Whether the last two hold the width and height, and not the far corner.
-    pub sized: bool,
+    pub convention: Convention,
 }
 
 impl BoxColumns {
@@ -92,13 +95,19 @@ impl BoxColumns {
 
     fn find(names: &Record) -> Result<Option<Self>, Error> {
         match [LEFT, TOP, RIGHT, BOTTOM, WIDTH, HEIGHT].map(|kind| names.column(kind)) {
-            [Some(left), Some(top), Some(right), Some(bottom), ..] => {
-                Ok(Some(Self { columns: [left, top, right, bottom], sized: false }))
+            [Some(left), Some(top), Some(right), Some(bottom), ..] => Ok(Some(Self {
+                columns: [left, top, right, bottom],
+                convention: Convention::Corners,
+            })),
+            [Some(left), Some(top), None, None, Some(width), Some(height)] => Ok(Some(Self {
+                columns: [left, top, width, height],
+                convention: Convention::CornerAndSize,
+            })),
+            [None, None, None, None, width, height] => {
+                let columns =
+                    || Some([names.column(MIDDLE_X)?, names.column(MIDDLE_Y)?, width?, height?]);
+                Ok(columns().map(|columns| Self { columns, convention: Convention::CentreAndSize }))
             }
-            [Some(left), Some(top), None, None, Some(width), Some(height)] => {
-                Ok(Some(Self { columns: [left, top, width, height], sized: true }))
-            }
-            [None, None, None, None, ..] => Ok(None),
             _ => Err(names.place.error("some of a box's columns are missing; use x1, y1, x2, y2")),
         }
     }
@@ -111,6 +120,8 @@ pub struct Header {
     pub label: Option<usize>,
     pub split: Option<usize>,
     pub object: Option<BoxColumns>,
+    /// The picture's width and height.
+    pub size: [Option<usize>; 2],
     names: Record,
 }
 
@@ -127,13 +138,17 @@ impl Header {
                  image,label,split,x1,y1,x2,y2 (split and box are optional)",
             ));
         };
+        let object = BoxColumns::find(&names)?;
+        let is_free =
+            |column: &usize| object.is_some_and(|object| !object.columns.contains(column));
         let header = Self {
             place: names.place.clone(),
             delimiter,
             image: names.column(IMAGE).expect("the likeliest header has one"),
             label: names.column(LABEL),
             split: names.column(SPLIT),
-            object: BoxColumns::find(&names)?,
+            object,
+            size: [PICTURE_WIDTH, PICTURE_HEIGHT].map(|kind| names.column(kind).filter(is_free)),
             names,
         };
         if header.label.is_none() && header.object.is_none() {
@@ -183,15 +198,19 @@ impl Header {
         let unused = unused.filter(|&(at, name)| !name.is_empty() && self.used().all(|u| u != at));
         let unused =
             note_on(&format!("{}: columns ignored", self.place), unused.map(|(_, name)| name));
-        let sized = self.object.filter(|columns| columns.sized).map(|columns| {
-            let names = columns.cells(&self.names).join(", ");
-            format!("{}: {names} were read as a box's top-left corner and its size", self.place)
-        });
+        let sized = self.object.filter(|columns| columns.convention != Convention::Corners).map(
+            |columns| {
+                let names = columns.cells(&self.names).join(", ");
+                format!("{}: {names} were read as {}", self.place, columns.convention)
+            },
+        );
         unused.into_iter().chain(sized).collect()
     }
 
     fn used(&self) -> impl Iterator<Item = usize> {
-        let named = [Some(self.image), self.label, self.split].into_iter().flatten();
+        let named = [Some(self.image), self.label, self.split, self.size[0], self.size[1]]
+            .into_iter()
+            .flatten();
         named.chain(self.object.into_iter().flat_map(|object| object.columns))
     }
 }

@@ -5,59 +5,63 @@
 
 mod header;
 mod number;
-mod paths;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use fieldmark_common::dataset::Split;
 
+pub use self::number::decimal;
 use self::{
     header::{BoxColumns, Header, Record},
     number::Numbers,
-    paths::Paths,
 };
-use super::{Listing, folders};
+use super::{Listing, paths::Paths, splits};
 use crate::{
     Error,
-    entry::{Entry, GivenBox, Place, class_name},
-    source::{Source, has_extension, read_lossily, read_text, relative},
+    entry::{Entry, class_name, stated_size},
+    object::{Convention, Object},
+    source::{Source, file_name},
     spreadsheet::unescape,
     summary::note_on,
 };
 
-/// Reads `annotations.csv`, or else the one table at the top of the source that lists pictures.
-pub fn read(source: &Source) -> Result<Option<Listing>, Error> {
-    let is_table = |file: &&String| !file.contains('/') && has_extension(file, &["csv", "tsv"]);
+/// Reads `annotations.csv`, or else the one table that lists pictures, or one for each split.
+pub fn read(source: &Source, paths: &mut Paths) -> Result<Option<Listing>, Error> {
+    let mut tables = source.named(&["csv", "tsv"], 2);
+    if let Some(file) = tables.iter().find(|file| file.eq_ignore_ascii_case("annotations.csv")) {
+        return read_file(source, file, paths).map(Some);
+    }
+    // Kaggle's example of an answer is no truth.
+    tables.retain(|file| !file_name(file).to_lowercase().contains("submission"));
     let mut found = Vec::new();
-    for file in source.files.iter().filter(is_table) {
-        let path = source.root.join(file);
-        if file.eq_ignore_ascii_case("annotations.csv") {
-            return read_file(source, &path).map(Some);
-        }
-        if Header::is_in(&read_lossily(&path)?.0) {
-            found.push(file.clone());
-        }
+    for file in tables {
+        found.extend(Header::is_in(&source.text(file)?.lossy).then_some(file));
     }
-    match found.as_slice() {
-        [] => Ok(None),
-        [file] => read_file(source, &source.root.join(file)).map(Some),
-        _ => Err(Error::SeveralAnnotations(found)),
+    let named = BTreeSet::from_iter(found.iter().filter_map(|file| splits::named_in(file)));
+    if found.len() > named.len().max(1) {
+        return Err(Error::SeveralAnnotations(found.into_iter().map(Into::into).collect()));
     }
+    let mut all: Option<Listing> = None;
+    for file in found {
+        let mut listing = read_file(source, file, paths)?;
+        listing
+            .entries
+            .iter_mut()
+            .for_each(|entry| entry.split = entry.split.or(splits::named_in(file)));
+        let all = all.get_or_insert(Listing::new("CSV", Vec::new()));
+        all.entries.append(&mut listing.entries);
+        all.report.notes.append(&mut listing.report.notes);
+    }
+    Ok(all)
 }
 
-pub fn read_file(source: &Source, path: &Path) -> Result<Listing, Error> {
-    let name = relative(&source.root, path);
-    list(source, &name, &read_text(path, &name)?)
+pub fn read_file(source: &Source, file: &str, paths: &mut Paths) -> Result<Listing, Error> {
+    list(file, source.text(file)?.exact()?, paths)
 }
 
-struct Row {
-    place: Place,
-    entry: Entry,
-}
-
-fn list(source: &Source, file: &str, text: &str) -> Result<Listing, Error> {
+fn list(file: &str, text: &str, paths: &mut Paths) -> Result<Listing, Error> {
     let header = Header::find(file, text)?;
     let mut numbers = Numbers::new(header.delimiter);
     if let Some(columns) = header.object {
@@ -65,9 +69,7 @@ fn list(source: &Source, file: &str, text: &str) -> Result<Listing, Error> {
             columns.cells(&record).into_iter().for_each(|cell| numbers.observe(cell));
         }
     }
-    let mut paths = Paths::new(source);
-    let mut rows = Vec::new();
-    let mut unsplit = Vec::new();
+    let (mut listing, mut unsplit) = (Listing::new("CSV", Vec::new()), Vec::new());
     for record in header.records(text) {
         header.check(&record)?;
         let Record { place, .. } = &record;
@@ -76,89 +78,66 @@ fn list(source: &Source, file: &str, text: &str) -> Result<Listing, Error> {
         };
         let image =
             text_in(Some(header.image)).ok_or_else(|| place.error("no picture is named"))?;
-        let split = text_in(header.split).map(str::parse::<Split>).transpose();
-        let split = split.map_err(|cause| place.error(cause.to_string()))?;
+        // What `inspect` calls a duplicate is a training picture, to be judged again.
+        let split = text_in(header.split).map(|cell| {
+            if cell.eq_ignore_ascii_case(Split::Duplicate.as_str()) {
+                Ok(Split::Train)
+            } else {
+                cell.parse()
+            }
+        });
+        let split = split.transpose().map_err(|cause| place.error(cause.to_string()))?;
         unsplit.extend((split.is_none() && header.split.is_some()).then(|| place.clone()));
-        let object = header.object.map(|columns| object(&record, columns, &numbers));
-        let entry = Entry {
-            image: paths.resolve(image).map_err(|cause| place.error(cause))?,
-            class: text_in(header.label).and_then(class_name),
-            split: split.unwrap_or(Split::Train),
-            object: object.transpose()?.flatten(),
+        let mut class = text_in(header.label).and_then(class_name);
+        let object =
+            header.object.map(|columns| object(&record, columns, &numbers)).transpose()?.flatten();
+        let [width, height] = header.size.map(|column| numbers.parse(record.cell(column?)).ok()?);
+        // Beside two corners, a width and a height may also be the box's own.
+        let is_own = |&Object { numbers: [x1, y1, x2, y2], .. }: &Object| {
+            width.zip(height).is_some_and(|(width, height)| {
+                (x2 - x1 - width).abs() <= 1.0 && (y2 - y1 - height).abs() <= 1.0
+            })
         };
-        rows.push(Row { place: record.place, entry });
+        let stated = stated_size(width, height).filter(|_| !object.as_ref().is_some_and(is_own));
+        let objects = Vec::from_iter(object.map(|object| Object { class: class.take(), ..object }));
+        listing.entries.push(Entry {
+            image: paths.resolve(image, file).map_err(|cause| place.error(cause))?,
+            class,
+            split: split.or(header.split.map(|_| Split::Train)),
+            objects,
+            stated,
+            place: Some(record.place),
+        });
     }
-    if rows.is_empty() {
+    if listing.entries.is_empty() {
         return Err(header.place.error("there are no rows below this header"));
     }
-
-    let mut notes = header.notes();
-    notes.extend(paths.note());
-    notes.extend(note_on("no split is given, so these rows count as train", unsplit));
-    let mut entries = one_for_each_picture(rows, &mut notes)?;
-    if header.split.is_none() {
-        split_by_folder(&mut entries);
-    }
-    Ok(Listing::annotated(source, "CSV", entries, notes))
+    listing.report.notes = header.notes();
+    listing
+        .report
+        .notes
+        .extend(note_on("no split is given, so these rows count as train", unsplit));
+    Ok(listing)
 }
 
 fn object(
     record: &Record,
     columns: BoxColumns,
     numbers: &Numbers,
-) -> Result<Option<GivenBox>, Error> {
+) -> Result<Option<Object>, Error> {
     let place = &record.place;
     let [a, b, c, d] =
         columns.cells(record).map(|cell| numbers.parse(cell).map_err(|e| place.error(e)));
-    let values @ [x, y, third, fourth] = match [a?, b?, c?, d?] {
+    let values = match [a?, b?, c?, d?] {
         [None, None, None, None] => return Ok(None),
         [Some(a), Some(b), Some(c), Some(d)] => [a, b, c, d],
         _ => return Err(place.error("fill in all four cells of the box, or leave all four empty")),
     };
-    if values.iter().all(|v| v.abs() <= 1.0) && values.iter().any(|v| v.fract() != 0.0) {
-        return Err(place.error("this box is in fractions of the picture; give it in pixels"));
-    }
-    let corners = if columns.sized { [x, y, x + third, y + fourth] } else { values };
-    Ok(Some(GivenBox { corners, place: place.clone() }))
-}
-
-/// Of a picture's rows, keeps the one with the largest box, whatever their order.
-fn one_for_each_picture(mut rows: Vec<Row>, notes: &mut Vec<String>) -> Result<Vec<Entry>, Error> {
-    let area = |entry: &Entry| entry.object.as_ref().map_or(-1.0, GivenBox::area);
-    let corners =
-        |entry: &Entry| entry.object.as_ref().map(|given| given.corners.map(f64::to_bits));
-    rows.sort_by(|Row { entry: a, .. }, Row { entry: b, .. }| {
-        let ties = || (&a.class, corners(a)).cmp(&(&b.class, corners(b)));
-        a.image.cmp(&b.image).then(area(b).total_cmp(&area(a))).then_with(ties)
-    });
-    let mut repeated = Vec::new();
-    for group in rows.chunk_by(|a, b| a.entry.image == b.entry.image).filter(|g| g.len() > 1) {
-        let Row { entry: kept, place: Place { line, .. } } = &group[0];
-        for Row { place, entry } in &group[1..] {
-            let conflict = if entry.split != kept.split {
-                "split"
-            } else if entry.class != kept.class && entry.object.is_none() {
-                "label"
-            } else {
-                continue;
-            };
-            let image = &entry.image;
-            return Err(place.error(format!("{image} has another {conflict} on line {line}")));
-        }
-        repeated.push(&kept.image);
-    }
-    notes
-        .extend(note_on("on several rows, of which the one with the largest box counts", repeated));
-    rows.dedup_by(|a, b| a.entry.image == b.entry.image);
-    Ok(rows.into_iter().map(|row| row.entry).collect())
-}
-
-fn split_by_folder(entries: &mut [Entry]) {
-    let images: Vec<_> = entries.iter().map(|entry| entry.image.as_str()).collect();
-    let Some(split_of) = folders::splits(&images) else {
-        return;
-    };
-    for entry in entries {
-        entry.split = split_of(&entry.image).unwrap_or(Split::Train);
-    }
+    let are_shares =
+        columns.convention == Convention::CentreAndSize && values.iter().all(|&value| value <= 1.0);
+    Ok(Some(Object::new(
+        values,
+        if are_shares { Convention::Fractions } else { columns.convention },
+        place.clone(),
+    )))
 }

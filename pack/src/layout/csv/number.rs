@@ -38,7 +38,7 @@ impl Numbers {
     }
 }
 
-fn decimal(cell: &str) -> Option<f64> {
+pub fn decimal(cell: &str) -> Option<f64> {
     cell.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())
 }
 

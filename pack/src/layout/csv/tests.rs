@@ -1,21 +1,33 @@
+use fieldmark_imaging::{Header, Size};
+
 use super::*;
+use crate::object::{Choice, choose};
 
 const CLEAN: &str = "image,label,split,x1,y1,x2,y2\n\
                      images/1.jpg,Škoda,train,1,2.5,30,40\n\
                      images/2.jpg,\"Audi, A4\",test,,,,\n";
-const READ: [&str; 2] =
-    ["images/1.jpg|Škoda|train|[1.0, 2.5, 30.0, 40.0]", "images/2.jpg|Audi, A4|test|"];
+const READ: [&str; 2] = ["images/1.jpg|Škoda|train|[1, 3, 30, 40]", "images/2.jpg|Audi, A4|test|"];
 
 fn listing(text: &str) -> Result<Listing, Error> {
-    let files = ["a/3.jpg", "b/3.jpg", "images/1.jpg", "images/2.jpg"].map(String::from).into();
-    let folder = tempfile::tempdir().unwrap();
-    list(&Source { root: folder.path().into(), files, unreachable: Vec::new() }, "a.csv", text)
+    let source = Source::of_names(
+        ["a/3.jpg", "b/3.jpg", "images/1.jpg", "images/2.jpg"].map(String::from).into_iter(),
+    );
+    let mut listing = list("a.csv", text, &mut Paths::new(&source))?;
+    listing.merge().map(|()| listing)
 }
 
 fn rows(text: &str) -> Vec<String> {
-    let show = |Entry { image, class, split, object }| {
-        let object = object.map_or(String::new(), |given| format!("{:?}", given.corners));
-        format!("{image}|{}|{split}|{object}", class.unwrap_or_default())
+    let header = Header { size: Size::new(100, 100), plain_jpeg: true, orientation: 1 };
+    let show = |entry: Entry| {
+        let Choice { class, object, .. } = choose(&entry, &header);
+        let object =
+            object.map_or(String::new(), |object| format!("{:?}", <[u32; 4]>::from(object)));
+        format!(
+            "{}|{}|{}|{object}",
+            entry.image,
+            class.map_or("", |class| class),
+            entry.split.unwrap_or(Split::Train)
+        )
     };
     listing(text).unwrap().entries.into_iter().map(show).collect()
 }
@@ -34,6 +46,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
         &CLEAN.replace("test,,,,", "test"),
         &CLEAN.replace('Š', "S\u{30c}").replace(' ', "\u{a0} "),
         &CLEAN.repeat(2),
+        &CLEAN.replace(".jpg", ""),
+        "id,class,set,x_center,y_center,width,height\n1,Škoda,train,0.155,0.215,0.29,0.37\n2,\"Audi, A4\",test",
         &format!("Images\nexported on Monday, by Kim\n\n{CLEAN}"),
         "sep=;\nFile Name;Class;Set;XMin;YMin;XMax;YMax\n\
          images/1.jpg;Škoda;train;1,0;2,5;30;40\nimages/2.jpg;Audi, A4;test;;;;",
@@ -48,7 +62,7 @@ fn a_table_reads_the_same_however_it_was_saved() {
 #[test]
 fn what_could_be_misread_is_refused_with_its_line_and_cause() {
     let boxed = "image;label;x1;y1;x2;y2\nimages/1.jpg;a;";
-    let cases: [(&str, &str); 14] = [
+    let cases: [(&str, &str); 13] = [
         ("images/1.jpg,a\n", "a.csv:1: no header"),
         ("image,kind\nimages/1.jpg,a\n", "a.csv:1: no column holds the labels"),
         ("title\nimage,label,x1,y1,x2\n", "a.csv:2: some of a box's columns"),
@@ -59,9 +73,8 @@ fn what_could_be_misread_is_refused_with_its_line_and_cause() {
         ("image,label\nimages/1.jpg,\"a\nimages/2.jpg,b\n", "a.csv:2: a quotation mark"),
         ("image,label,split\nimages/1.jpg,a,1\n", "a.csv:2: \"1\" is not a split"),
         ("image,label\n3.jpg,a\n", "a.csv:2: 3.jpg could be a/3.jpg or b/3.jpg"),
-        ("image,label\n1.jpg,a\n1.jpg,b\n", "a.csv:3: images/1.jpg has another label on line 2"),
+        ("image,label\n1.jpg,a\n1.jpg,b\n", "a.csv:3: images/1.jpg has another label at a.csv:2"),
         (&format!("{boxed}1;2;1.234;9"), "a.csv:2: 1.234 could be a decimal"),
-        (&format!("{boxed}0,1;0,2;0,8;0,9"), "a.csv:2: this box is in fractions"),
         (&format!("{boxed}1;2;;9"), "a.csv:2: fill in all four"),
     ];
     for (text, expected) in cases {
@@ -73,7 +86,7 @@ fn what_could_be_misread_is_refused_with_its_line_and_cause() {
 #[test]
 fn three_decimals_are_read_once_the_file_shows_its_decimal_mark() {
     let text = "image;label;x1;y1;x2;y2\nimages/1.jpg;a;1,250;2;30,5;40";
-    assert_eq!(rows(text), ["images/1.jpg|a|train|[1.25, 2.0, 30.5, 40.0]"]);
+    assert_eq!(rows(text), ["images/1.jpg|a|train|[1, 2, 31, 40]"]);
 }
 
 #[test]
@@ -81,24 +94,20 @@ fn the_largest_of_several_objects_counts_in_either_order() {
     let (small, large) = ("images/1.jpg,a,0,0,5,5\n", "images/1.jpg,b,0,0,9,9\n");
     for (first, second) in [(small, large), (large, small)] {
         let text = format!("image,label,x1,y1,x2,y2\n{first}{second}");
-        assert_eq!(rows(&text), ["images/1.jpg|b|train|[0.0, 0.0, 9.0, 9.0]"]);
+        assert_eq!(rows(&text), ["images/1.jpg|b|train|[0, 0, 9, 9]"]);
     }
 }
 
 #[test]
-fn split_folders_count_where_no_column_gives_the_split() {
-    let text = "image,label\ntest/9.jpg,a\ntrain/9.jpg,a\n";
-    assert_eq!(rows(text), ["test/9.jpg|a|test|", "train/9.jpg|a|train|"]);
-}
-
-#[test]
-fn unused_columns_guessed_paths_and_unlisted_pictures_are_noted() {
+fn a_width_and_a_height_beside_two_corners_are_the_pictures_unless_they_are_the_boxs() {
+    let stated = |size: &str| {
+        listing(&format!("image,x1,y1,x2,y2,width,height\n1.jpg,10,20,40,60,{size}"))
+            .unwrap()
+            .entries[0]
+            .stated
+    };
     assert_eq!(
-        listing("image,label,fold\n1.jpg,a,1\n").unwrap().report.notes,
-        [
-            "a.csv:1: columns ignored: fold",
-            "paths matched by their ending: 1.jpg as images/1.jpg",
-            "left out because the annotations do not list them: a/3.jpg, b/3.jpg, images/2.jpg",
-        ]
+        [stated("640,480"), stated("30,40"), stated("0,0")],
+        [Some(Size::new(640, 480)), None, None]
     );
 }

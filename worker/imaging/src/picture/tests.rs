@@ -163,3 +163,22 @@ fn other_files_are_told_apart_from_damaged_pictures() {
     assert!(matches!(Picture::decode(b""), Err(Error::Empty)));
     assert!(matches!(Picture::decode(b"<html>404</html>"), Err(Error::UnknownFormat)));
 }
+
+#[test]
+fn a_box_on_the_stored_pixels_follows_them_in_every_orientation() {
+    for orientation in 1..=8 {
+        let mut image = DynamicImage::from(ImageBuffer::from_fn(7, 5, |x, y| {
+            Luma([u8::from((x, y) == (2, 1))])
+        }));
+        image.apply_orientation(Orientation::from_exif(orientation).unwrap());
+        let header = Header {
+            size: Size::new(image.width(), image.height()),
+            plain_jpeg: false,
+            orientation,
+        };
+        let image = image.into_luma8();
+        let (x, y, _) = image.enumerate_pixels().find(|(.., pixel)| pixel.0 == [1]).unwrap();
+        assert_eq!(header.upright([2.0, 1.0, 3.0, 2.0]), [x, y, x + 1, y + 1].map(f64::from));
+        assert_eq!(header.coded_size(), Size::new(7, 5));
+    }
+}

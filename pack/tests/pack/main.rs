@@ -1,7 +1,9 @@
 //! Packs folders that the tests make, and reads them back.
 
+mod layouts;
+mod versions;
+
 use std::{
-    collections::BTreeSet,
     fs,
     path::Path,
     sync::{Arc, Mutex},
@@ -13,12 +15,14 @@ use fieldmark_common::{
 };
 use fieldmark_imaging::{Header, Picture, PixelBox, Size};
 use fieldmark_pack::{Error, Request, Summary, draw_demo, inspect, pack};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
 
 fn jpeg(seed: u32, width: u32, height: u32) -> Vec<u8> {
-    let pixel = |at: u32| [seed * 8, seed / 32 * 8 + at % width, at / width].map(|v| v as u8);
-    let pixels = (0..width * height).flat_map(pixel).collect();
-    Picture::from_rgb(Size::new(width, height), pixels).unwrap().to_jpeg(90).unwrap()
+    let mut random = ChaCha8Rng::seed_from_u64(seed.into());
+    let blots = Picture::from_rgb(Size::new(4, 4), (0..48).map(|_| random.random()).collect());
+    blots.unwrap().resized(Size::new(width, height)).unwrap().to_jpeg(90).unwrap()
 }
 
 struct Folder {
@@ -43,8 +47,10 @@ impl Folder {
     }
 
     fn request(&self, annotations: Option<&Path>) -> Request {
-        let annotations = annotations.map(Into::into);
-        Request { source: self.source.path().into(), annotations, name: name() }
+        Request {
+            annotations: annotations.map(Into::into),
+            ..Request::new(self.source.path(), name())
+        }
     }
 
     async fn try_pack(&self) -> Result<Summary, Error> {
@@ -52,7 +58,11 @@ impl Folder {
     }
 
     async fn pack(&self) -> (Summary, Dataset) {
-        let summary = self.try_pack().await.unwrap();
+        self.pack_as(self.request(None)).await
+    }
+
+    async fn pack_as(&self, request: Request) -> (Summary, Dataset) {
+        let summary = pack(&self.store, request, |_, _| ()).await.unwrap();
         let dataset = Dataset::load(&self.store, &summary.digest).await.unwrap();
         (summary, dataset)
     }
@@ -98,9 +108,11 @@ async fn class_folders_are_packed_shuffled_and_grouped_by_split() {
         })
     );
     let dataset = Dataset::load(&folder.store, &summary.digest).await.unwrap();
-    let splits: Vec<_> = dataset.manifest.shards.iter().map(|shard| shard.split).collect();
-    assert_eq!(splits, [Split::Train, Split::Test]);
-    assert!(dataset.samples[..40].chunk_by(|a, b| a.label == b.label).count() > 10);
+    assert_eq!(
+        dataset.samples.chunk_by(|a, b| (a.shard, a.split) == (b.shard, b.split)).count(),
+        2
+    );
+    assert!(dataset.samples.chunk_by(|a, b| a.label == b.label).count() > 10);
 }
 
 #[tokio::test]
@@ -122,7 +134,7 @@ async fn bad_pictures_are_skipped_by_name_and_litter_is_ignored() {
     assert!(text.contains("train/a/empty.PNG: the file is empty"), "{text}");
     assert!(text.contains("train/a/page.jpg: not a JPEG"), "{text}");
     assert!(text.contains("knows: README.txt\n"), "{text}");
-    assert_eq!(inspect(&folder.store, &name(), None).await.unwrap(), summary);
+    assert_eq!(inspect(&folder.store, &name(), None, None).await.unwrap().summary, summary);
 }
 
 #[cfg(unix)]
@@ -143,8 +155,15 @@ async fn a_source_with_nothing_usable_is_an_error_and_publishes_nothing() {
     let folder = Folder::with("");
     assert!(matches!(folder.try_pack().await, Err(Error::NoPictures(_))));
     folder.write("annotations.csv", "image,label\n1.jpg,a\n");
-    let message = folder.try_pack().await.unwrap_err().to_string();
-    assert!(message.ends_with("1.jpg: no such file"), "{message}");
+    let message =
+        pack(&folder.store, Request { keep_going: true, ..folder.request(None) }, |_, _| ())
+            .await
+            .unwrap_err()
+            .to_string();
+    assert!(
+        message.ends_with("1.jpg: no such file, though annotations.csv:2 names it"),
+        "{message}"
+    );
     assert!(folder.store.list(&"datasets".into()).await.unwrap().is_empty());
 }
 
@@ -164,7 +183,7 @@ async fn a_pack_that_is_dropped_midway_leaves_no_dataset() {
         _ = pack(&folder.store, folder.request(None), stall_at_the_last_picture) => unreachable!(),
         _ = heard.recv() => {}
     }
-    let message = inspect(&folder.store, &name(), None).await.unwrap_err().to_string();
+    let message = inspect(&folder.store, &name(), None, None).await.unwrap_err().to_string();
     assert!(message.starts_with("no dataset is named set"), "{message}");
 }
 
@@ -174,7 +193,7 @@ async fn the_digest_follows_the_content_and_nothing_else() {
     let digest = async |rows: &str, pictures| {
         let folder = Folder::with(pictures);
         folder.write("cars.csv", format!("image,label,split,x1,y1,x2,y2\n{rows}"));
-        folder.pack().await.0.digest
+        folder.pack_as(Request { keep_going: true, ..folder.request(None) }).await.0.digest
     };
     let original = digest(ROWS, "1.jpg 2.jpg 3.jpg").await;
     let reordered: String = ROWS.split_inclusive('\n').rev().collect();
@@ -196,20 +215,6 @@ async fn packing_again_adds_nothing_even_with_the_store_inside_the_source() {
 }
 
 #[tokio::test]
-async fn a_tenth_is_held_out_and_adding_pictures_moves_none() {
-    let folder = Folder::with(&numbered("a", 300));
-    let tested = |dataset: Dataset| -> BTreeSet<_> {
-        let old = dataset.samples.into_iter().filter(|sample| sample.image.starts_with("a/"));
-        old.filter(|sample| sample.split == Split::Test).map(|sample| sample.image).collect()
-    };
-    let (summary, before) = folder.pack().await;
-    assert!((15..=45).contains(&summary.splits[&Split::Test]), "{summary}");
-    assert_noted(&summary, "there was no test split");
-    (0..50).for_each(|seed| folder.write(&format!("A0/{seed}.jpg"), jpeg(seed, 20, 20)));
-    assert_eq!(tested(folder.pack().await.1), tested(before));
-}
-
-#[tokio::test]
 async fn a_small_jpeg_is_kept_as_it_is_and_a_large_one_shrinks_with_its_box() {
     let folder = Folder::with("small.jpg");
     folder.write("large.jpg", jpeg(1, 1000, 800));
@@ -217,7 +222,7 @@ async fn a_small_jpeg_is_kept_as_it_is_and_a_large_one_shrinks_with_its_box() {
     let (_, dataset) = folder.pack().await;
     assert_eq!(folder.stored(&dataset, "small.jpg").await, jpeg(0, 40, 30));
     let header = Header::read(&folder.stored(&dataset, "large.jpg").await).unwrap();
-    assert_eq!(header, Header { size: Size::new(500, 400), plain_jpeg: true });
+    assert_eq!(header, Header { size: Size::new(500, 400), plain_jpeg: true, orientation: 1 });
     let large = sample(&dataset, "large.jpg");
     assert_eq!(large.object, PixelBox::new(101, 100, 901, 700).ok());
     assert_eq!(large.packed_box(), PixelBox::new(50, 50, 451, 350).ok());
@@ -229,10 +234,19 @@ async fn bad_boxes_are_reported_by_line_and_their_pictures_are_kept() {
     let table = "image;label;x1;y1;x2;y2\n1.jpg;a;-1;0;42;9\n\n2.jpg;a;9;9;9;20\n3.jpg;a;50;0;90;9";
     let utf16 = "\u{feff}".encode_utf16().chain(table.encode_utf16()).flat_map(u16::to_le_bytes);
     folder.write("boxes.csv", utf16.collect::<Vec<_>>());
-    let (summary, dataset) = folder.pack().await;
+    let message = folder.try_pack().await.unwrap_err().to_string();
+    assert!(
+        message.starts_with("over a tenth of the 3 rows") && message.contains("--keep-going"),
+        "{message}"
+    );
+    let (summary, dataset) =
+        folder.pack_as(Request { keep_going: true, ..folder.request(None) }).await;
     assert_eq!((summary.images, summary.boxed), (3, 1));
     assert_eq!(sample(&dataset, "1.jpg").object, PixelBox::new(0, 0, 40, 9).ok());
-    assert_noted(&summary, "boxes.csv:4: the box 9,9,9,20 is empty");
+    assert_noted(
+        &summary,
+        "boxes.csv:4: the box 9,9,9,20 does not fit the picture, but would as a corner and a size",
+    );
     assert_noted(&summary, "boxes.csv:5: the box 50,0,90,9 reaches well outside the 40x30");
 }
 
@@ -272,7 +286,7 @@ async fn the_inspected_csv_is_safe_in_a_spreadsheet_and_packs_back_the_same() {
     assert_noted(&summary, "packed with no label: loose.jpg");
     let elsewhere = tempfile::tempdir().unwrap();
     let csv = elsewhere.path().join("out.csv");
-    inspect(&folder.store, &name(), Some(&csv)).await.unwrap();
+    inspect(&folder.store, &name(), Some(&csv), None).await.unwrap();
     let text = fs::read_to_string(&csv).unwrap();
     assert!(text.starts_with("image,label,split,x1,y1,x2,y2\n"), "{text}");
     assert!(text.contains("\n'=1+1/0.jpg,'=1+1,t") && text.contains("\nloose.jpg,,train,,,,\n"));
@@ -288,6 +302,27 @@ async fn the_demo_packs_whole_and_inspects_to_its_own_annotations() {
     assert_eq!((summary.images, summary.boxed, summary.classes), (1440, 1440, 6));
     assert!(summary.notes.is_empty() && summary.skipped.is_empty(), "{summary}");
     let [given, written] = ["annotations.csv", "out.csv"].map(|f| folder.source.path().join(f));
-    inspect(&folder.store, &name(), Some(&written)).await.unwrap();
+    inspect(&folder.store, &name(), Some(&written), None).await.unwrap();
     assert_eq!(fs::read(given).unwrap(), fs::read(written).unwrap());
+}
+
+#[tokio::test]
+async fn inspecting_counts_classes_and_object_sizes_and_draws_each_box() {
+    let folder = Folder::with("1.jpg 2.jpg");
+    folder.write(
+        "a.csv",
+        "image,label,split,x1,y1,x2,y2\n1.jpg,a,test,10,6,30,24\n2.jpg,a,train,0,0,40,30\n",
+    );
+    folder.pack().await;
+    let path = folder.source.path().join("sheet.png");
+    let found = inspect(&folder.store, &name(), None, Some(&path)).await.unwrap();
+    assert_eq!(
+        serde_json::json!(found.images_per_class),
+        serde_json::json!({ "a": { "train": 1, "test": 1 } })
+    );
+    assert_eq!(found.relative_object_sizes, [0, 0, 1, 0, 0, 0, 0, 0, 0, 1]);
+    // The pictures are drawn five times their size, and each edge two pixels wide.
+    let sheet = Picture::decode(&fs::read(path).unwrap()).unwrap();
+    let green = sheet.pixels().chunks(3).filter(|pixel| *pixel == [0, 255, 0]).count();
+    assert_eq!(green, (100 * 90 - 96 * 86) + (200 * 150 - 196 * 146));
 }
