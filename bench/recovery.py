@@ -20,7 +20,7 @@ from servers import POLL, Servers, torchrun, wait_until
 from train import HERE, json_of
 
 sys.path.append(str(HERE.parent / "examples"))
-from label import connect, job_pb, job_rpc  # noqa: E402
+from label import connect, job_pb, job_rpc
 
 WORKERS = 3
 STEPS_AFTER = 3

@@ -25,7 +25,7 @@ fn each_tools_sample_packs_whole() {
     for (sample, layout, images, boxed) in [
         ("voc", "Pascal VOC", 20, 20),
         ("coco", "COCO", 6, 6),
-        ("csv", "CSV", 36, 36),
+        ("csv", "CSV", 37, 37),
         ("yolo", "YOLO", 19, 19),
         ("exif", "class folders", 9, 0),
         ("images", "class folders", 13, 0),

@@ -36,7 +36,7 @@ impl Waiter {
     pub fn new(store: Store, parameters: usize) -> Self {
         Self {
             store,
-            zeros: vec![0; Self::HEAD + 5 * 4 * parameters].into(),
+            zeros: vec![0; Self::HEAD + 6 * 4 * parameters].into(),
             parameters,
             overlaps: true,
         }

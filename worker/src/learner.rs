@@ -117,12 +117,18 @@ impl NetworkLearner {
                 .map(|(crops, lane)| loader.lane(machine, step, lane, crops));
             let cropped = cropped.collect::<Result<Vec<_>, _>>()?;
             let loaded = Instant::now();
-            let is_behind = step < early_until && run.round == replica.steps();
+            let (is_early, is_current) = (step < early_until, run.round == replica.steps());
             run.sums.par_iter_mut().zip(cropped).with_max_len(1).try_for_each(
                 |((sum, steps), lane)| {
                     let gradient = replica.gradient(
                         &lane,
-                        &Position { is_behind, sum: sum.as_ref(), steps: *steps, rate },
+                        &Position {
+                            is_early,
+                            is_behind: is_early && is_current,
+                            sum: sum.as_ref(),
+                            steps: *steps,
+                            rate,
+                        },
                     )?;
                     match sum {
                         Some(sum) => sum.add(&gradient),

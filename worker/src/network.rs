@@ -76,6 +76,5 @@ pub fn train_spec(settings: &TrainSettings, classes: usize) -> cnn::TrainSpec {
         label_smoothing: settings.label_smoothing as f32,
         seed: settings.seed,
         sync_every: settings.sync_every,
-        lanes: settings.lanes,
     }
 }

@@ -44,7 +44,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         label_smoothing: 0.1,
         seed: 0,
         sync_every: 1,
-        lanes: 1,
     };
     // On a thread of the pool, as in a worker.
     rayon::scope(|_| time(&spec, lanes, images))?;

@@ -6,10 +6,13 @@
 //! ```
 //!
 //! With local steps, `g` is the mean over a round of `H` steps, and one outer step stands for them
-//! all (Malladi et al. 2022, for Adam): each momentum is raised to the power `H`, the decay is `H`
-//! times as large, and the rate `√H` times for AdamW and `H` times for SGD. Within a round, a lane
-//! moves by a share of the outer step that its own gradients so far would cause, with `v` held
-//! fixed (as in Mime, Karimireddy et al. 2020). So a lane has no state but its sum.
+//! all. Its decay is `H` times as large, β₂ is raised to the power `H`, and the momentum is 0.8. Its
+//! rate is `H` times SGD's, and `2√H` times AdamW's, up to `H`.
+//!
+//! Within a round, a lane moves along the outer step that its own gradients so far would cause, with
+//! the moments held fixed (as in Mime, Karimireddy et al. 2020). So a lane has no state but its sum.
+//! Early steps do not know the last outer step yet, and take its momentum's part in its place.
+//! Without that forecast, the delay would undo the stability that momentum gives.
 //!
 //! Only correctly rounded operations are used, unfused, so replicas on any processor agree to the
 //! bit. Values too small to matter are set to zero by comparison, the same way everywhere, before
@@ -22,12 +25,15 @@ use crate::kernels::{Buffer, Element, Isa, Pool};
 use crate::network::{Network, Role};
 use crate::spec::with_element;
 use crate::weights::Weights;
-use crate::{Gradient, Optimizer, Position, TrainSpec};
+use crate::{Gradient, Optimizer, Position, Precision, TrainSpec};
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
 const EPSILON: f32 = 1e-8;
 const MOMENTUM: f64 = 0.9;
+const OUTER_MOMENTUM: f64 = 0.8;
+/// A lane's own gradients move a parameter by no more than this many of AdamW's outer rates.
+const REACH: f32 = 3.0;
 /// What a step keeps of the running statistics.
 const STATISTICS_KEPT: f64 = 0.9;
 const VALUES_PER_TASK: usize = 1 << 15;
@@ -39,11 +45,10 @@ fn knob(name: &str, default: f64) -> f64 {
 pub struct OptimizerState {
     weight_decay: f32,
     sync_every: u32,
-    lanes: u32,
     pub steps: u64,
     /// One array for SGD and two for AdamW, each with its name in a snapshot.
     pub moments: Vec<(&'static str, Buffer<f32>)>,
-    /// With local steps: the parameters before the last step and, for AdamW, the second moment.
+    /// With local steps: the parameters and the moments before the last step.
     pub previous: Vec<(&'static str, Buffer<f32>)>,
 }
 
@@ -52,15 +57,14 @@ impl OptimizerState {
         let (moments, previous): (&[_], &[_]) = match spec.optimizer {
             Optimizer::AdamW => (
                 &["first_moment", "second_moment"],
-                &["previous_parameters", "previous_second_moment"],
+                &["previous_parameters", "previous_first_moment", "previous_second_moment"],
             ),
-            Optimizer::Sgd => (&["momentum"], &["previous_parameters"]),
+            Optimizer::Sgd => (&["momentum"], &["previous_parameters", "previous_momentum"]),
         };
         let zeros = |&name| (name, Pool::default().zeros(parameters));
         Self {
             weight_decay: spec.weight_decay,
             sync_every: spec.sync_every,
-            lanes: spec.lanes,
             steps: 0,
             moments: moments.iter().map(zeros).collect(),
             previous: previous.iter().filter(|_| spec.sync_every > 1).map(zeros).collect(),
@@ -70,10 +74,13 @@ impl OptimizerState {
     /// The constants of the step with this number, from 1.
     fn constants(&self, number: u64, rate: f32, samples: u32) -> Step {
         let (span, rate) = (f64::from(self.sync_every), f64::from(rate));
-        let [mut beta_1, beta_2, momentum] =
-            [BETA_1, BETA_2, MOMENTUM].map(|beta| power(beta, self.sync_every.into()));
-        beta_1 = knob("FM_BETA", beta_1);
-        let outer_rate = rate * span.sqrt() * knob("FM_GAIN", 1.0);
+        let (beta_1, momentum) = if self.sync_every > 1 {
+            (knob("FM_BETA", OUTER_MOMENTUM), OUTER_MOMENTUM)
+        } else {
+            (BETA_1, MOMENTUM)
+        };
+        let beta_2 = power(BETA_2, self.sync_every.into());
+        let outer_rate = rate * span.min(knob("FM_GAIN", 2.0) * span.sqrt());
         Step {
             per_sample: 1.0 / samples as f32,
             rate: (rate * span) as f32,
@@ -95,7 +102,7 @@ impl OptimizerState {
         rate: f32,
     ) {
         let current =
-            [&weights.parameters].into_iter().chain(self.moments.get(1).map(|(_, second)| second));
+            [&weights.parameters].into_iter().chain(self.moments.iter().map(|(_, moment)| moment));
         for ((_, previous), current) in self.previous.iter_mut().zip(current) {
             previous.copy_from_slice(current);
         }
@@ -120,35 +127,40 @@ impl OptimizerState {
         position: &Position,
         moved: &'a mut [f32],
     ) -> &'a [f32] {
-        let (start, second, steps) = match &self.previous[..] {
-            [(_, start), rest @ ..] if position.is_behind && self.steps > 0 => {
-                (start, rest.first(), self.steps - 1)
+        let (start, moments, steps) = match &self.previous[..] {
+            [(_, start), moments @ ..] if position.is_behind && self.steps > 0 => {
+                (start, moments, self.steps - 1)
             }
-            _ => (&weights.parameters, self.moments.get(1), self.steps),
+            _ => (&weights.parameters, &self.moments[..], self.steps),
         };
-        // Before its first step, AdamW knows no scale to move by.
-        let Some(sum) = position.sum.filter(|_| second.is_none() || steps > 0) else {
+        // Before the first step there are no moments to move by.
+        if steps == 0 || position.is_start() {
             return start;
-        };
-        let step = self.constants(steps, position.rate, sum.samples());
-        let share = (knob("FM_RHO", 1.0) as f32 / (self.lanes as f32).sqrt()).min(1.0);
-        let clip = knob("FM_CLIP", 3.0) as f32;
-        let scale = share * step.per_sample * position.steps as f32 / self.sync_every as f32;
-        with_element!(sum.precision(), T => {
+        }
+        let step = self.constants(steps, position.rate, position.sum.map_or(1, Gradient::samples));
+        let along = position.steps as f32 / self.sync_every as f32;
+        let (lead, own) = (
+            f32::from(u8::from(position.is_early)) + along * knob("FM_LEAD", 1.0) as f32,
+            along * step.per_sample * knob("FM_RHO", 1.0) as f32,
+        );
+        with_element!(position.sum.map_or(Precision::F32, Gradient::precision), T => {
+            let none = [T::narrow(0.0); VALUES_PER_TASK];
             moved.par_chunks_mut(VALUES_PER_TASK).enumerate().for_each(|(task, moved)| {
                 let from = task * VALUES_PER_TASK..;
-                let values = moved.iter_mut().zip(&start[from.clone()]).zip(&sum.values::<T>()[from.clone()]);
-                match second {
+                let sums = position.sum.map_or(&none[..], |sum| &sum.values::<T>()[from.clone()]);
+                let values = moved.iter_mut().zip(&start[from.clone()]).zip(sums).zip(&moments[0].1[from.clone()]);
+                match moments.get(1) {
                     Some((_, second)) => vectorized!(isa, {
-                        for (((to, w), sum), v) in values.zip(&second[from]) {
-                            let change = scale * sum.widen() / (v.sqrt() * step.root_correction + EPSILON);
-                            *to = w - step.outer_rate * change.clamp(-clip, clip);
+                        let (lead, own) = (lead * step.first[0] * step.adam_rate, own * step.first[1]);
+                        for ((((to, w), sum), m), v) in values.zip(&second[from]) {
+                            let scale = 1.0 / (v.sqrt() * step.root_correction + EPSILON);
+                            *to = w - lead * m * scale - step.outer_rate * (own * sum.widen() * scale).clamp(-REACH, REACH);
                         }
                     }),
                     None => vectorized!(isa, {
-                        let rate = scale * step.rate / (1.0 - MOMENTUM) as f32;
-                        for ((to, w), sum) in values {
-                            *to = w - rate * sum.widen();
+                        let (lead, own) = (lead * step.momentum[0], own * step.momentum[1]);
+                        for (((to, w), sum), m) in values {
+                            *to = w - step.rate * (lead * m + own * sum.widen());
                         }
                     }),
                 }
@@ -262,7 +274,7 @@ mod tests {
 
     use super::*;
     use crate::network::{Builder, Filters, Layer};
-    use crate::{Architecture, NetworkSpec, Precision};
+    use crate::{Architecture, NetworkSpec};
 
     fn network(precision: Precision) -> Network {
         let mut net = Builder::new(3, precision);
@@ -285,7 +297,6 @@ mod tests {
             label_smoothing: 0.0,
             seed: 0,
             sync_every,
-            lanes: 1,
         };
         OptimizerState::new(&spec, network.parameters)
     }
@@ -335,7 +346,8 @@ mod tests {
                 (state(optimizer, &network, 4), Weights::zeros(&network));
             let sum = lane(&network, isa, &vec![0.5; network.parameters]);
             let locate = |state: &OptimizerState, weights: &Weights, is_behind| {
-                let position = Position { is_behind, sum: Some(&sum), steps: 1, rate: 0.1 };
+                let position =
+                    Position { is_early: true, is_behind, sum: Some(&sum), steps: 1, rate: 0.1 };
                 state.locate(isa, weights, &position, &mut vec![0.0; network.parameters]).to_vec()
             };
             for step in 0..3 {

@@ -32,12 +32,20 @@ pub enum Targets<'a> {
 /// How far a lane has come in a round of local steps.
 #[derive(Clone, Copy, Default)]
 pub struct Position<'a> {
-    /// Whether it starts from the weights before the last [`Replica::apply`].
+    /// Whether it starts from a forecast, made before the last round's update was known.
+    pub is_early: bool,
+    /// Whether that update has been applied since.
     pub is_behind: bool,
     /// Its gradients so far, which have moved it from there.
     pub sum: Option<&'a Gradient>,
     pub steps: u32,
     pub rate: f32,
+}
+
+impl Position<'_> {
+    pub(crate) fn is_start(&self) -> bool {
+        !self.is_early && self.sum.is_none()
+    }
 }
 
 /// One device.
@@ -166,7 +174,7 @@ impl Replica {
             return Ok(gradient);
         }
         let mut seat = self.seats().pop().expect("a device is free");
-        let wanted = (!position.is_behind && position.sum.is_none()).then_some(self.steps());
+        let wanted = position.is_start().then_some(self.steps());
         if wanted.is_none() || seat.holds != wanted {
             let parameters =
                 self.optimizer.locate(self.isa, &self.weights, position, &mut seat.moved);

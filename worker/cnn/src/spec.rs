@@ -89,5 +89,4 @@ pub struct TrainSpec {
     pub seed: u64,
     /// The steps that are summed into each gradient that is applied.
     pub sync_every: u32,
-    pub lanes: u32,
 }

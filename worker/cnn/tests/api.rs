@@ -21,7 +21,6 @@ fn spec(architecture: Architecture, side: u32, precision: Precision) -> TrainSpe
         label_smoothing: 0.1,
         seed: 7,
         sync_every: 1,
-        lanes: 1,
     }
 }
 
