@@ -64,7 +64,9 @@ async fn dial(site: &Site, folder: &str) -> (Channel, String) {
     let [address, certificate, token] =
         ["address", "ca.pem", "token"].map(|file| site.read(&format!("{folder}/{file}")));
     (
-        client::connect(&Term { number: 0, address, certificate, embedded: false }).await.unwrap(),
+        client::connect(&Term { number: 0, address, certificate, embedded: false, nonce: 0 })
+            .await
+            .unwrap(),
         token,
     )
 }

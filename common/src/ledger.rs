@@ -26,6 +26,8 @@ pub struct Term {
     pub certificate: String,
     /// Whether the coordinator lives inside a client's command.
     pub embedded: bool,
+    /// Tells apart two standbys that claim a term with the same address and certificate.
+    pub nonce: u64,
 }
 
 impl Term {

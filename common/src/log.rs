@@ -5,6 +5,8 @@
 //! stops. That needs no clock, but it does need that no number is ever freed: entries are never
 //! deleted. Snapshots keep replay short.
 
+use futures::future::try_join_all;
+
 use crate::{
     document::{self, Document},
     layout,
@@ -13,6 +15,9 @@ use crate::{
 };
 
 const SNAPSHOT_EVERY: u64 = 64;
+/// A reader that finds this many new entries skips to a snapshot, and then asks for several at once.
+const BEHIND: u64 = 4;
+const AT_ONCE: u64 = 16;
 
 impl Document for Record {
     const FORMAT: u32 = 1;
@@ -50,18 +55,24 @@ impl Log {
     /// Replays the log from its newest readable snapshot.
     pub async fn open(store: &Store) -> Result<Self, Error> {
         let mut log = Self { store: store.clone(), ledger: Ledger::default(), next: 0 };
-        for key in store.list(&layout::SNAPSHOTS.into()).await?.iter().rev() {
+        log.skip_ahead().await?;
+        log.refresh().await?;
+        Ok(log)
+    }
+
+    async fn skip_ahead(&mut self) -> Result<(), Error> {
+        for key in self.store.list(&layout::SNAPSHOTS.into()).await?.iter().rev() {
             let number = key.filename().and_then(|name| name.strip_suffix(".json")?.parse().ok());
             // Snapshots only save time, so a deleted or damaged one is passed over.
-            if let (Some(number), Some(bytes)) = (number, store.get_opt(key).await?)
+            if let Some(number) = number.filter(|&number| number > self.next)
+                && let Some(bytes) = self.store.get_opt(key).await?
                 && let Ok(ledger) = Ledger::decode(key, &bytes)
             {
-                (log.ledger, log.next) = (ledger, number);
+                (self.ledger, self.next) = (ledger, number);
                 break;
             }
         }
-        log.refresh().await?;
-        Ok(log)
+        Ok(())
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -70,14 +81,22 @@ impl Log {
 
     /// Reads the entries written since the last look.
     pub async fn refresh(&mut self) -> Result<(), Error> {
-        loop {
-            let key = self.next_key();
-            let Some(bytes) = self.store.get_opt(&key).await? else {
-                return Ok(());
-            };
-            self.ledger.apply(Record::decode(&key, &bytes)?);
-            self.next += 1;
+        for look in 0.. {
+            if look == BEHIND {
+                self.skip_ahead().await?;
+            }
+            let keys = Vec::from_iter(
+                (self.next..self.next + if look < BEHIND { 1 } else { AT_ONCE })
+                    .map(layout::log_entry),
+            );
+            let entries = try_join_all(keys.iter().map(|key| self.store.get_opt(key))).await?;
+            for (key, entry) in keys.iter().zip(entries) {
+                let Some(bytes) = entry else { return Ok(()) };
+                self.ledger.apply(Record::decode(key, &bytes)?);
+                self.next += 1;
+            }
         }
+        Ok(())
     }
 
     /// Where the next entry goes.
@@ -113,7 +132,7 @@ mod tests {
 
     fn term(number: u64) -> Record {
         let (address, certificate) = (format!("host:{number}"), String::new());
-        Record::Term(Term { number, address, certificate, embedded: number > 1 })
+        Record::Term(Term { number, address, certificate, embedded: number > 1, nonce: 0 })
     }
 
     #[tokio::test]
@@ -129,11 +148,16 @@ mod tests {
     async fn replay_gives_the_writers_ledger_even_past_a_damaged_snapshot() {
         let store = Store::in_memory();
         let mut log = Log::open(&store).await.unwrap();
+        let mut idle = log.clone();
         for number in 1..=3 * SNAPSHOT_EVERY + 5 {
             log.append(&term(number)).await.unwrap();
         }
         let snapshots = store.list(&layout::SNAPSHOTS.into()).await.unwrap();
         assert_eq!(snapshots.len(), 2);
+        // A reader that is far behind does not read every entry.
+        store.put(&layout::log_entry(30), "{").await.unwrap();
+        idle.refresh().await.unwrap();
+        assert_eq!(idle.ledger(), log.ledger());
         assert_eq!(Log::open(&store).await.unwrap().ledger(), log.ledger());
         store.put(&snapshots[1], "{").await.unwrap();
         assert_eq!(Log::open(&store).await.unwrap().ledger(), log.ledger());

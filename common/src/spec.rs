@@ -112,6 +112,14 @@ impl JobSpec {
         self.trains_on().is_some_and(|pictures| pictures.are_boxed())
     }
 
+    pub fn can_build_on(&self, needed: &Self) -> bool {
+        match self {
+            Self::Train(_) | Self::Regionlets(_) => matches!(needed, Self::Label { .. }),
+            Self::Evaluate { .. } => needed.trains_on().is_some(),
+            Self::Label { .. } => needed.makes_detector(),
+        }
+    }
+
     /// The job whose result it builds on.
     pub fn needs(&self) -> Option<&Name> {
         match self {

@@ -13,10 +13,11 @@ use fieldmark_common::{
 };
 use fieldmark_proto as pb;
 use futures::{
-    Stream, StreamExt, TryStreamExt,
+    FutureExt, Stream, StreamExt, TryStreamExt,
     future::ready,
     stream::{self, BoxStream},
 };
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
@@ -42,6 +43,20 @@ const ERRANDS_UNDER_WAY: usize = 16;
 /// Few, since a picture may be what killed the worker.
 const ERRAND_ATTEMPTS: u32 = 2;
 const ERRAND_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Over all clients, since each call holds pictures in memory.
+const MAX_CALLS: usize = 64;
+const BYTES_UNDER_WAY: usize = ERRAND_PICTURES * MAX_MESSAGE;
+static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS);
+static BYTES: Semaphore = Semaphore::const_new(BYTES_UNDER_WAY);
+
+fn admit() -> Result<SemaphorePermit<'static>, Status> {
+    CALLS.try_acquire().map_err(|_| {
+        Status::resource_exhausted(format!(
+            "{MAX_CALLS} calls are sending pictures, which is the limit; try again later"
+        ))
+    })
+}
 
 #[derive(Clone)]
 pub struct LabelService {
@@ -194,14 +209,19 @@ impl pb::label_service_server::LabelService for LabelService {
                 "the detector {detector} is not trained yet"
             )));
         };
-        let service = self.clone();
+        let (service, call) = (self.clone(), admit()?);
         let batches = pictures(first, messages, |message| message.picture)
             .try_ready_chunks(ERRAND_PICTURES)
-            .map_err(|error| error.1);
-        let answers = batches.map_ok(move |batch| {
+            .map_err(|error| error.1)
+            .and_then(async |batch| {
+                let bytes = batch.iter().map(|picture| picture.data.len() as u32).sum();
+                Ok((BYTES.acquire_many(bytes).await, batch))
+            });
+        let answers = batches.map_ok(move |(room, batch)| {
+            let _as_long_as_the_stream = &call;
             // A task of its own tidies up even if the client goes away.
-            let answer =
-                tokio::spawn(service.clone().answer(detector.clone(), model.card.clone(), batch));
+            let answer = service.clone().answer(detector.clone(), model.card.clone(), batch);
+            let answer = tokio::spawn(answer.inspect(|_| drop(room)));
             async { answer.await.map_err(|cause| Status::internal(cause.to_string()))? }
         });
         let respond = |Labels(labels)| {
@@ -222,6 +242,7 @@ impl pb::label_service_server::LabelService for LabelService {
         let (job, count) =
             (parse("name", &first.name)?, within("count", first.count, 1..=MAX_UPLOADED)?);
         let (detector, _) = self.submission().known_detector(&first.detector).await?;
+        let _call = admit()?;
         let batches = self
             .keep(&job, count, pass.limit(pictures(first, messages, |message| message.picture)))
             .await?;

@@ -144,6 +144,7 @@ impl Coordinator {
             address: address.map_err(cannot_listen)?,
             certificate: String::new(),
             embedded: options.embedded,
+            nonce: rand::random(),
         };
         let identity;
         (identity, term.certificate) = options.tls.identity(term.host())?;

@@ -14,6 +14,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
+    gate::Pass,
     scheduler::{Event, WorkerId},
     shell::Handle,
 };
@@ -31,7 +32,7 @@ impl pb::worker_service_server::WorkerService for WorkerService {
         &self,
         request: Request<Streaming<pb::WorkRequest>>,
     ) -> Result<Response<Self::WorkStream>, Status> {
-        let mut messages = request.into_inner();
+        let (pass, mut messages) = (Pass::of(&request), request.into_inner());
         let Some(Message::Hello(hello)) = messages.message().await?.and_then(|first| first.message)
         else {
             return Err(Status::invalid_argument("a worker's first message must be its hello"));
@@ -54,7 +55,10 @@ impl pb::worker_service_server::WorkerService for WorkerService {
         self.shell.tell(Event::Joined { worker, fastest, survivor });
         let shell = self.shell.clone();
         tokio::spawn(async move {
-            let cause = listen(&shell, worker, messages).await.err();
+            let cause = tokio::select! {
+                ended = listen(&shell, worker, messages) => ended.err(),
+                refusal = pass.revoked() => Some(refusal),
+            };
             tracing::info!(
                 worker = worker.0,
                 cause = cause.as_ref().map(Status::message),

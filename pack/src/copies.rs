@@ -123,7 +123,7 @@ fn are_copies(
 ) -> Result<bool, Unusable> {
     let least = Size::new(size.width.min(other_size.width), size.height.min(other_size.height));
     let (shrinking, mean, largest) =
-        if size == other_size { (0.25, 2.0, 16) } else { (0.2, 4.0, 48) };
+        if size == other_size { (0.25, 3.5, 28) } else { (0.2, 4.0, 48) };
     let compared = least.scaled(shrinking).within(128);
     let [one, other] = [one, other].map(|bytes| Picture::decode_resized(bytes, compared));
     let found = differences(one?.pixels(), other?.pixels());

@@ -23,6 +23,10 @@ impl HoldOut {
         Self(sided.map(|sample| (sample.fingerprint, sample.split == Split::Test)).collect())
     }
 
+    pub fn is_old(&self, sample: &Sample) -> bool {
+        self.0.contains_key(&sample.fingerprint)
+    }
+
     pub fn place(&self, sample: &mut NewSample) {
         let is_test = self
             .0

@@ -67,7 +67,7 @@ impl Packing {
         };
         report.held_out = has(Split::Train) && !has(Split::Test);
         let (mut writer, hold_out) =
-            self.runtime.block_on(self.open(&request.name, report.held_out))?;
+            self.runtime.block_on(self.open(&request.name, &mut report))?;
 
         let (journal, rows) = (writer.journal(), entries.iter().map(Entry::rows).sum());
         let (done, total) = (Mutex::new(0), entries.len() as u64);
@@ -116,21 +116,27 @@ impl Packing {
                 None => Error::NoPictures(folder),
             });
         }
-        report.notes.extend(hold_out.map(|hold_out| hold_out.balance(writer.samples())));
-        report.notes.extend(set_copies_aside(&source, &mut writer, likenesses)?);
+        report.notes.extend(hold_out.as_ref().map(|hold_out| hold_out.balance(writer.samples())));
+        report.notes.extend(set_copies_aside(&source, &mut writer, likenesses, hold_out)?);
         let classes = writer.classes();
         report.notes.extend(notes_on_labels(writer.samples(), &classes));
         let (digest, manifest) = self.runtime.block_on(writer.finish())?;
         Ok((digest, manifest, report))
     }
 
-    async fn open(&self, name: &Name, holds_out: bool) -> Result<(Writer, Option<HoldOut>), Error> {
-        let (mut current, mut earlier) = (None, None);
+    async fn open(
+        &self,
+        name: &Name,
+        report: &mut Report,
+    ) -> Result<(Writer, Option<HoldOut>), Error> {
+        let (holds_out, mut current, mut earlier) = (report.held_out, None, None);
         let read = async {
             let version = Version::newest(&self.store, name).await?;
             current = Some(Manifest::load(&self.store, &version.manifest).await?);
-            if holds_out && version.report(&self.store).await?.held_out {
-                earlier = Some(Dataset::load(&self.store, &version.manifest).await?);
+            match (version.report(&self.store).await?.held_out, holds_out) {
+                (true, true) => earlier = Some(Dataset::load(&self.store, &version.manifest).await?),
+                (true, false) => report.notes.push("the source has its own test split now, so the pictures that were held out before are trained on".into()),
+                (false, _) => {}
             }
             Ok::<_, dataset::Error>(())
         };
@@ -152,10 +158,23 @@ fn set_copies_aside(
     source: &Source,
     writer: &mut Writer,
     likenesses: Vec<Likeness>,
+    hold_out: Option<HoldOut>,
 ) -> Result<Vec<String>, Error> {
     let samples = writer.samples();
     let mut notes = Vec::new();
-    for (copy, twin) in copies::find(source, samples, &likenesses)? {
+    let mut pairs = copies::find(source, samples, &likenesses)?;
+    // A new copy of an old training picture is not held out after all.
+    for &(copy, twin) in &pairs {
+        if samples[twin].split == Split::Test
+            && hold_out
+                .as_ref()
+                .is_some_and(|held| held.is_old(&samples[copy]) && !held.is_old(&samples[twin]))
+        {
+            samples[twin].split = Split::Train;
+        }
+    }
+    pairs.retain(|&(_, twin)| samples[twin].split != Split::Train);
+    for (copy, twin) in pairs {
         samples[copy].split = Split::Duplicate;
         let (copy, twin) = (&samples[copy], &samples[twin]);
         notes.push(format!(

@@ -48,6 +48,13 @@ impl Shards {
         let wanted = BTreeSet::from_iter(samples.iter().map(|&id| all[id as usize].shard));
         self.time += 1;
         for &index in &wanted {
+            if self
+                .cached
+                .get(&index)
+                .is_some_and(|entry| matches!(entry.bytes.peek(), Some(Err(_))))
+            {
+                self.cached.remove(&index);
+            }
             let entry = self.cached.entry(index).or_insert_with(|| {
                 let (shard, store) =
                     (manifest.shards[index as usize].clone(), machine.store.clone());

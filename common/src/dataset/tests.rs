@@ -81,7 +81,7 @@ async fn a_shard_is_a_tar_of_pictures_each_followed_by_its_label() {
 #[tokio::test]
 async fn the_stored_bytes_are_fixed() {
     let (digest, _) = write(&Store::in_memory(), samples()).await;
-    assert_eq!(format!("{digest:.16}"), "339eed2768b80fd9");
+    assert_eq!(format!("{digest:.16}"), "1bd6245c037d55ed");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use fieldmark_common::{
     Name,
     job::{Ending, Job},
-    ledger::{Change, Ledger},
+    ledger::Change,
     spec::JobSpec,
     task::{Failure, FailureKind, Report},
 };
@@ -32,6 +32,10 @@ pub struct Active {
     most_workers: u32,
     /// For how long it has had workers, from when it first asked for some.
     served: Option<Duration>,
+    /// Since it last had any.
+    waited: Duration,
+    /// Since when it is owed a turn, and what it will have been served after that.
+    owed: Option<(Timestamp, Duration)>,
     lost_attempts: BTreeMap<Piece, u32>,
     paused_until: Timestamp,
     /// The store's last failure, until a task succeeds.
@@ -45,6 +49,8 @@ impl Active {
             stage: None,
             most_workers: 0,
             served: None,
+            waited: Duration::ZERO,
+            owed: None,
             lost_attempts: BTreeMap::new(),
             paused_until: Timestamp::ZERO,
             trouble: None,
@@ -93,13 +99,8 @@ impl Active {
     }
 
     /// What it asks for, unless it waits for another job. One that starts to ask has had `turns`.
-    pub fn claim(
-        &mut self,
-        ledger: &Ledger,
-        workers: usize,
-        elapsed: Duration,
-        turns: u32,
-    ) -> Option<Claim> {
+    pub fn claim(&mut self, cluster: &Cluster, elapsed: Duration, turns: u32) -> Option<Claim> {
+        let ledger = &cluster.ledger;
         let job = &ledger.jobs[&self.name];
         if ledger.needed_by(job).any(|(_, needed)| !needed.is_done()) {
             return None;
@@ -109,20 +110,32 @@ impl Active {
         *served = (*served).max(turns.saturating_sub(1) * SLICE);
         if self.stage.as_ref().is_some_and(|stage| stage.workers() > 0) {
             *served += elapsed;
+            self.waited = Duration::ZERO;
+        } else {
+            self.waited += elapsed;
+        }
+        self.owed.take_if(|(_, until)| served >= until);
+        if self.waited >= 2 * SLICE {
+            self.owed.get_or_insert((cluster.now, *served + SLICE));
         }
         let most = match plan::next(job) {
             Next::Train(spec) => spec.batches().lanes_in(0),
             Next::Map(stage) => stage.parts - stage.parts_done(job),
             Next::Done => 0,
         } as usize;
-        let most = match self.stage.as_ref().map_or(0, |stage| stage.left_out()) {
-            0 => most,
-            left_out => most.min(workers.saturating_sub(left_out).max(1)),
-        };
+        let most = most
+            .min(self.stage.as_ref().and_then(|stage| stage.most_workers(cluster)).unwrap_or(most));
         let min_workers = job.options.min_workers as usize;
         let (least, asked) =
             if job.has_started() { (1, min_workers.min(most)) } else { (min_workers, min_workers) };
-        Some(Claim { order: job.order, turns: self.turns()?, least, asked, most })
+        Some(Claim {
+            order: job.order,
+            owed_since: self.owed.map(|(since, _)| since),
+            turns: self.turns()?,
+            least,
+            asked,
+            most,
+        })
     }
 
     pub fn turns(&self) -> Option<u32> {

@@ -153,6 +153,10 @@ impl Cluster {
         self.such_that(|worker| worker.job.is_none() && worker.is_usable(self.now))
     }
 
+    pub fn free_except(&self, unwanted: &Unwanted) -> usize {
+        self.free().filter(|(id, _)| !unwanted.contains_key(id)).count()
+    }
+
     pub fn free_workers(&self) -> usize {
         self.free().count()
     }
@@ -209,8 +213,7 @@ impl Turn<'_> {
 
     /// How many more workers the job could take now.
     pub fn available(&self, unwanted: &Unwanted) -> usize {
-        let free = self.cluster.free().filter(|(id, _)| !unwanted.contains_key(id));
-        free.take(self.share().saturating_sub(self.held())).count()
+        self.share().saturating_sub(self.held()).min(self.cluster.free_except(unwanted))
     }
 
     /// Those of `workers` that the job must give up when it can: the draining, and the last of the

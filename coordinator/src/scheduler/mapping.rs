@@ -18,6 +18,7 @@ use super::{
     stage::{Patience, Piece, Setback, Stage},
 };
 
+#[derive(Clone, Copy)]
 struct Lease {
     worker: WorkerId,
     part: u64,
@@ -28,6 +29,8 @@ pub struct Mapping {
     stage: MapStage,
     undealt: BTreeSet<u64>,
     leases: BTreeMap<TaskId, Lease>,
+    /// Leases whose part has been put up again. The first result wins.
+    overdue: BTreeMap<TaskId, Lease>,
     patience: Patience,
     /// Workers between two parts, each with its last. They stay ours, to keep what they have loaded.
     between: BTreeMap<WorkerId, u64>,
@@ -44,6 +47,7 @@ impl Mapping {
             stage,
             undealt,
             leases: BTreeMap::new(),
+            overdue: BTreeMap::new(),
             patience: Patience::default(),
             between: BTreeMap::new(),
             timed_until: Timestamp::ZERO,
@@ -91,7 +95,10 @@ impl Stage for Mapping {
     }
 
     fn is_leased(&self, worker: WorkerId, task: TaskId) -> bool {
-        self.leases.get(&task).is_some_and(|lease| lease.worker == worker)
+        self.leases
+            .get(&task)
+            .or(self.overdue.get(&task))
+            .is_some_and(|lease| lease.worker == worker)
     }
 
     fn finished(&mut self, turn: &mut Turn, task: TaskId, output: Output) -> Result<(), Setback> {
@@ -115,15 +122,27 @@ impl Stage for Mapping {
             }
             _ => return Err(self.misfit(turn, task)),
         };
-        let Lease { worker, part, dealt } = self.leases.remove(&task).expect("the task is leased");
+        let on_time = self
+            .leases
+            .remove(&task)
+            .inspect(|lease| _ = self.between.insert(lease.worker, lease.part));
+        let Lease { part, dealt, .. } =
+            on_time.or_else(|| self.overdue.remove(&task)).expect("the task is leased");
+        self.undealt.remove(&part);
+        self.overdue.retain(|_, lease| lease.part != part);
+        self.leases
+            .extract_if(.., |_, lease| lease.part == part)
+            .for_each(|(_, lease)| turn.release(lease.worker));
         self.patience.observe(dealt, turn.cluster.now);
         turn.record(Change::PartDone { stage: self.stage.number, part, output, seconds });
         self.timed_until = turn.cluster.now;
-        self.between.insert(worker, part);
         Ok(())
     }
 
     fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece> {
+        if self.overdue.remove(&task).is_some() {
+            return Vec::new();
+        }
         if kind == FailureKind::Checkpoint {
             turn.record(Change::PartsRejected);
             turn.end(Ending::Failed(format!("the output of one of its parts is missing or damaged in the store. `fieldmark resume {}` does them again", turn.name)));
@@ -142,13 +161,15 @@ impl Stage for Mapping {
     }
 
     fn give_up(&mut self, turn: &mut Turn) -> Option<Vec<Piece>> {
-        let (&task, _) = self
+        let (&task, &lease) = self
             .leases
             .iter()
             .find(|(_, lease)| self.patience.is_spent(lease.dealt, turn.cluster.now))?;
         (turn.cluster.usable().count() > 1).then(|| {
             self.patience.double();
-            self.failed(turn, task, FailureKind::Worker)
+            let pieces = self.failed(turn, task, FailureKind::Worker);
+            self.overdue.insert(task, lease);
+            pieces
         })
     }
 

@@ -205,7 +205,7 @@ impl Scheduler {
     }
 
     fn share_out(&mut self) {
-        let Cluster { ledger, now, stopping, .. } = &self.cluster;
+        let Cluster { now, stopping, .. } = &self.cluster;
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.shared_at, *now));
         // A job that gets no worker, as for want of its minimum, must not hold the count back.
         let running =
@@ -216,7 +216,7 @@ impl Scheduler {
         let claims = self
             .active
             .values_mut()
-            .filter_map(|active| active.claim(ledger, workers, elapsed, turns));
+            .filter_map(|active| active.claim(&self.cluster, elapsed, turns));
         self.cluster.shares = shares::share_out(claims.collect(), workers);
     }
 
@@ -293,6 +293,16 @@ impl Scheduler {
                 Some(known) => Refusal::unless_same(name, known, spec)?,
                 None if self.active.len() >= MAX_UNFINISHED => return Err(Refusal::TooManyJobs),
                 None => {}
+            }
+            // What the request was checked against may have been removed since.
+            if let Some(needed) = spec.needs() {
+                let submitted = jobs.iter().find(|(name, _)| name == needed).map(|(_, spec)| spec);
+                if !submitted
+                    .or(known.get(needed).map(|job| &job.spec))
+                    .is_some_and(|other| spec.can_build_on(other))
+                {
+                    return Err(Refusal::UnknownJob(needed.clone()));
+                }
             }
         }
         for (job, spec) in jobs {

@@ -1,7 +1,7 @@
 //! How many workers each job may have.
 //!
 //! Jobs get equal shares, as far as they can use them. Where there are too few workers to go round,
-//! jobs take turns of [`SLICE`], and a new job has the next turn.
+//! jobs take turns of [`SLICE`], and a new job has the next turn, unless others have waited for two.
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
@@ -10,6 +10,7 @@ pub const SLICE: Duration = Duration::from_secs(60);
 
 pub struct Claim {
     pub order: u64,
+    pub owed_since: Option<Duration>,
     /// The slices for which it has had workers.
     pub turns: u32,
     /// Fewer workers are of no use to it.
@@ -22,7 +23,9 @@ pub struct Claim {
 /// By each job's order. Those that get none are left out.
 pub fn share_out(mut claims: Vec<Claim>, mut workers: usize) -> BTreeMap<u64, usize> {
     let mut shares = BTreeMap::new();
-    claims.sort_by_key(|claim| (claim.turns, Reverse(claim.order)));
+    claims.sort_by_key(|claim| {
+        (claim.owed_since.unwrap_or(Duration::MAX), claim.turns, Reverse(claim.order))
+    });
     claims.retain(|claim| {
         let share = if workers < claim.least { 0 } else { claim.asked.min(workers) };
         workers -= share;
@@ -48,6 +51,7 @@ mod tests {
     fn shares<const N: usize>(jobs: [[usize; 3]; N], workers: usize) -> [usize; N] {
         let claim = |([turns, least, most], order): ([usize; 3], u64)| Claim {
             order,
+            owed_since: None,
             turns: turns as u32,
             least,
             asked: least,

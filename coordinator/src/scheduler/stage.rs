@@ -8,7 +8,10 @@ use fieldmark_common::{
 };
 use fieldmark_proto as pb;
 
-use super::{Timestamp, WorkerId, cluster::Turn};
+use super::{
+    Timestamp, WorkerId,
+    cluster::{Cluster, Turn},
+};
 
 /// A piece of work whose attempts are counted, in whatever task it is dealt.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,17 +44,18 @@ pub struct Setback {
 #[derive(Default)]
 pub struct Patience {
     longest: Option<Duration>,
-    /// Each task given up on doubles it, so that one that is only slow is done in the end.
+    /// Each task given up on doubles it until another ends, so that one that is only slow is done in the end.
     doublings: u32,
 }
 
 impl Patience {
     const LEAST: Duration = Duration::from_secs(20);
     /// Until a task of the stage has finished.
-    const FIRST: Duration = Duration::from_secs(600);
+    pub const FIRST: Duration = Duration::from_secs(600);
 
     pub fn observe(&mut self, dealt: Timestamp, now: Timestamp) {
         self.longest = self.longest.max(Some(now.saturating_sub(dealt)));
+        self.doublings = 0;
     }
 
     pub fn is_spent(&self, dealt: Timestamp, now: Timestamp) -> bool {
@@ -84,9 +88,9 @@ pub trait Stage: Send {
     /// Steps or parts done.
     fn position(&self) -> u64;
     fn workers(&self) -> u32;
-    /// Free workers that it does not want.
-    fn left_out(&self) -> usize {
-        0
+    /// How many it could use, if it leaves some out.
+    fn most_workers(&self, _cluster: &Cluster) -> Option<usize> {
+        None
     }
     fn has_unsaved_work(&self) -> bool {
         false

@@ -14,7 +14,13 @@ impl Mat {
     pub fn find(source: &Source, name: &str) -> Result<Option<Self>, Error> {
         let Some(file) = source.find(name) else { return Ok(None) };
         let refuse = |cause: String| Error::Unreadable { file: file.into(), cause };
-        let bytes = source.read(file).map_err(|cause| refuse(cause.to_string()))?;
+        let mut bytes = Vec::from(source.read(file).map_err(|cause| refuse(cause.to_string()))?);
+        // A file starts with free text, but the library takes only MATLAB's wording, not SciPy's.
+        if bytes.starts_with(b"MATLAB 5.0 MAT-file ")
+            && let Some(text) = bytes.get_mut(..21)
+        {
+            text.copy_from_slice(b"MATLAB 5.0 MAT-file, ");
+        }
         // The library panics on some damaged files, and its errors run to many lines.
         let contents = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             matrw::load_matfile_from_u8(&bytes).ok()

@@ -66,7 +66,7 @@ impl Layout {
             Self::Coco => coco::read,
             Self::Voc => voc::read,
             Self::Yolo => yolo::read,
-            Self::Folders => |_, paths| Ok(Some(folders::read(paths.source))),
+            Self::Folders => folders::read,
         }
     }
 }
@@ -121,19 +121,12 @@ impl Listing {
     /// Where annotations give boxes alone, or a file for each picture, the other pictures belong too.
     fn add_unlisted(&mut self, source: &Source, are_wanted: bool) {
         let listed = HashSet::<_>::from_iter(self.entries.iter().map(|entry| &entry.image));
-        let is_mask = |file: &str| {
-            file.to_lowercase()
-                .split('/')
-                .rev()
-                .skip(1)
-                .any(|folder| folder.starts_with("segmentation") || folder == "masks")
-        };
         let unlisted = source
             .files
             .iter()
             .filter(|file| has_picture_extension(file) && !listed.contains(file));
         let (added, left): (Vec<_>, Vec<_>) =
-            unlisted.partition(|file| are_wanted && !is_mask(file));
+            unlisted.partition(|file| are_wanted && !folders::is_mask(file));
         self.report
             .notes
             .extend(note_on("left out because the annotations do not list them", left));
@@ -159,6 +152,11 @@ impl Listing {
                 .notes
                 .push("the annotations tell no classes apart, so the folders name them".into());
         }
+        let is_overruled = of_objects.len() > 1
+            && of_folders.len() > 1
+            && of_folders.iter().all(|folder| !of_objects.contains(*folder));
+        let overruled = of_folders.iter().filter(|_| is_overruled);
+        self.report.notes.extend(note_on("the objects name the classes, and not these folders, which --layout folders would take", overruled));
         let by_image =
             HashMap::<_, _>::from_iter(by_folder.iter().map(|entry| (&entry.image, entry)));
         for entry in &mut self.entries {
@@ -247,7 +245,9 @@ fn read_given(
             read_any(&given, paths, asked, path)
         }
         _ if has_extension(&name, &["yaml", "yml"]) => {
-            read_any(&around()?, paths, asked.or(Some(Layout::Yolo)), path)
+            let mut around = around()?;
+            around.files.retain(|file| !has_extension(file, &["yaml", "yml"]) || given.has(file));
+            read_any(&around, paths, asked.or(Some(Layout::Yolo)), path)
         }
         _ if has_extension(&name, &["mat"]) => {
             let mut around = around()?;

@@ -1,9 +1,15 @@
 //! From a path as someone wrote it to a picture of the source.
 
-use std::{cell::OnceCell, collections::HashMap, path::Path};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeSet, HashMap},
+    path::Path,
+};
 
+use fieldmark_common::dataset::Split;
 use unicode_normalization::UnicodeNormalization;
 
+use super::splits;
 use crate::{
     source::{Source, file_name, has_picture_extension, relative},
     summary::note_on,
@@ -28,13 +34,15 @@ pub struct Paths<'a> {
     pub source: &'a Source,
     /// The source's pictures by their [`stem`], and by their [`outline`]. Most tables need neither.
     indexes: OnceCell<[Index<'a>; 2]>,
+    /// Those that have folders of pictures.
+    splits: OnceCell<BTreeSet<Split>>,
     /// What was written and what was taken for it, where that is a guess.
     matched: Vec<(String, &'a str)>,
 }
 
 impl<'a> Paths<'a> {
     pub fn new(source: &'a Source) -> Self {
-        Self { source, indexes: OnceCell::new(), matched: Vec::new() }
+        Self { source, indexes: OnceCell::new(), splits: OnceCell::new(), matched: Vec::new() }
     }
 
     /// The picture that the annotation file `near` means, relative to the source. If there is none,
@@ -60,7 +68,11 @@ impl<'a> Paths<'a> {
         if self.source.root.join(&tidy).is_file() {
             return Ok(tidy);
         }
-        let Some(file) = nearest(self.by_ending(&folded(&tidy), is_absolute), written, near)?
+        let Some(file) = nearest(
+            self.of_split(self.by_ending(&folded(&tidy), is_absolute), splits::named_in(near)),
+            written,
+            near,
+        )?
         else {
             return Ok(if is_absolute { written.into() } else { tidy });
         };
@@ -84,7 +96,24 @@ impl<'a> Paths<'a> {
             .chain(outline.match_indices('/').map(|(at, _)| &outline[at + 1..]));
         let found =
             endings.find_map(|ending| by_outline.get(ending)).or_else(|| by_stem.get(&stem(file)));
-        nearest(found.cloned().unwrap_or_default(), file_name(file), file)
+        nearest(
+            self.of_split(found.cloned().unwrap_or_default(), splits::of_folders(file)),
+            file_name(file),
+            file,
+        )
+    }
+
+    /// An annotation whose picture is gone must not land on a namesake in another split's folder.
+    fn of_split(&self, mut files: Vec<&'a str>, split: Option<Split>) -> Vec<&'a str> {
+        let pictures = self.source.files.iter().filter(|file| has_picture_extension(file));
+        if let Some(split) = split.filter(|split| {
+            self.splits
+                .get_or_init(|| pictures.filter_map(|file| splits::of_folders(file)).collect())
+                .contains(split)
+        }) {
+            files.retain(|file| splits::of_folders(file).is_none_or(|theirs| theirs == split));
+        }
+        files
     }
 
     pub fn note(&self) -> Option<String> {
@@ -116,7 +145,7 @@ impl<'a> Paths<'a> {
         let ends_with_path = |file: &&str| Path::new(&compared(file)).ends_with(path);
         if !is_absolute && files.iter().any(ends_with_path) {
             files.retain(ends_with_path);
-        } else {
+        } else if !is_absolute || files.len() > 1 {
             // It was written from a folder further up.
             files.retain(|file| Path::new(path).ends_with(compared(file)));
             let longest = files.iter().map(|file| file.len()).max();
@@ -133,8 +162,8 @@ fn nearest<'a>(
     near: &str,
 ) -> Result<Option<&'a str>, String> {
     if files.len() > 1 {
-        let near = folded(without_extension(near));
-        let words = Vec::from_iter(near.split('/').chain(near.split(['/', '_', '-', '.'])));
+        let near = folded(near);
+        let words = Vec::from_iter(near.rsplit('/').skip(1));
         let shared = |file: &str| {
             folded(file)
                 .rsplit('/')

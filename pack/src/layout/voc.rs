@@ -1,5 +1,7 @@
 //! Pascal VOC: an XML file for each picture.
 
+use std::collections::HashSet;
+
 use roxmltree::{Document, Node};
 
 use super::{
@@ -30,6 +32,21 @@ pub fn read(source: &Source, paths: &mut Paths) -> Result<Option<Listing>, Error
     if entries.is_empty() {
         return Ok(None);
     }
+    // An old name inside a file whose picture is gone may be another picture's by now.
+    let own_name =
+        |entry: &Entry| entry.place.as_ref().map(|place| stem(&place.file)).unwrap_or_default();
+    let owned = HashSet::<_>::from_iter(
+        entries
+            .iter()
+            .filter(|entry| own_name(entry) == stem(&entry.image))
+            .map(|entry| entry.image.clone()),
+    );
+    for entry in entries
+        .iter_mut()
+        .filter(|entry| own_name(entry) != stem(&entry.image) && owned.contains(&entry.image))
+    {
+        entry.image = own_name(entry);
+    }
     let splits = splits::listed(source, paths)?;
     entries.iter_mut().for_each(|entry| entry.split = splits.get(&entry.image).copied());
     Ok(Some(Listing::new("Pascal VOC", entries)))
@@ -37,11 +54,18 @@ pub fn read(source: &Source, paths: &mut Paths) -> Result<Option<Listing>, Error
 
 /// Files are often renamed in pairs, which leaves an old name inside. So the file's own name wins.
 fn picture(paths: &mut Paths, file: &str, written: &str) -> Result<String, String> {
-    let named = paths.resolve_quietly(written, file);
-    if named.as_ref().is_ok_and(|named| paths.source.has(named) && stem(named) == stem(file)) {
-        return named;
+    if paths.source.has(written) && stem(written) == stem(file) {
+        return Ok(written.into());
     }
-    paths.namesake(file)?.map_or(named, |namesake| Ok(namesake.into()))
+    match paths.namesake(file) {
+        Ok(Some(namesake)) => Ok(namesake.into()),
+        Ok(None) => paths.resolve_quietly(written, file),
+        Err(cause) => paths
+            .resolve_quietly(written, file)
+            .ok()
+            .filter(|named| paths.source.has(named) && stem(named) == stem(file))
+            .ok_or(cause),
+    }
 }
 
 fn children<'a>(node: Node<'a, 'a>, name: &'a str) -> impl Iterator<Item = Node<'a, 'a>> {
@@ -55,6 +79,9 @@ fn text<'a>(node: Node<'a, 'a>, name: &'a str) -> Option<&'a str> {
 /// `None` for XML of another kind. The entry's `image` is as written.
 fn parse(file: &str, contents: &Text) -> Result<Option<Entry>, Error> {
     let start = contents.lossy[..contents.lossy.floor_char_boundary(4096)].to_ascii_lowercase();
+    if start.contains("<annotations>") && contents.lossy.contains("<image ") {
+        return Err(Place::new(file, 1).error("this is CVAT's own format; export as Pascal VOC, COCO or YOLO, or give --layout folders"));
+    }
     if !["<annotation>", "<annotation "].iter().any(|root| start.contains(root)) {
         return Ok(None);
     }

@@ -15,7 +15,7 @@ use crate::{
     Error,
     entry::{Entry, Place, class_name},
     object::{Convention, Object},
-    source::{Source, Text},
+    source::{Source, Text, file_name},
 };
 
 const NAME_LISTS: [&str; 4] = ["classes.txt", "obj.names", "classes.names", "_darknet.labels"];
@@ -44,7 +44,9 @@ pub fn read(source: &Source, paths: &mut Paths) -> Result<Option<Listing>, Error
     let texts = texts.into_iter().collect::<Result<Vec<_>, _>>()?;
     // Captions, too, are kept in a text file for each picture.
     let is_numbers = |text: &Text| {
-        text.lossy.lines().any(|line| numbers(line).is_some_and(|numbers| numbers.len() >= 5))
+        text.lossy
+            .split(['\n', '\r'])
+            .any(|line| numbers(line).is_some_and(|numbers| numbers.len() >= 5))
     };
     if !texts.iter().any(is_numbers) {
         return Ok(None);
@@ -76,22 +78,32 @@ fn numbers(line: &str) -> Option<Vec<f64>> {
 
 impl About {
     fn read(source: &Source) -> Result<Self, Error> {
+        let mut found = Vec::new();
         for file in source.named(&["yaml", "yml"], 2) {
             let text = source.text(file)?;
-            if text
-                .lossy
-                .to_lowercase()
-                .lines()
-                .any(|line| line.trim_start_matches([' ', '"', '\'']).starts_with("names"))
-            {
-                return Self::of_yaml(file, text.exact()?);
+            let names = |line: &str| line.trim_start_matches([' ', '"', '\'']).starts_with("names");
+            if text.lossy.to_lowercase().split(['\n', '\r']).any(names) {
+                found.push((file, Self::of_yaml(file, text.exact()?)?));
             }
         }
-        let Some(file) = NAME_LISTS.iter().find_map(|name| source.find(name)) else {
-            return Ok(Self::default());
-        };
-        let names = (0..).zip(source.text(file)?.lines()?.map(|(_, name)| name.into())).collect();
-        Ok(Self { names: Some((file.into(), names)), ..Self::default() })
+        if found.iter().any(|(file, _)| stem(file) == "data") {
+            found.retain(|(file, _)| stem(file) == "data");
+        } else if found.is_empty() {
+            for file in source
+                .files
+                .iter()
+                .filter(|file| NAME_LISTS.contains(&&*file_name(file).to_lowercase()))
+            {
+                let names =
+                    (0..).zip(source.text(file)?.lines()?.map(|(_, name)| name.into())).collect();
+                found.push((file, Self { names: Some((file.into(), names)), ..Self::default() }));
+            }
+        }
+        let names = |about: &Self| about.names.clone().map(|(_, names)| names);
+        match found.windows(2).find(|two| names(&two[0].1) != names(&two[1].1)) {
+            Some(two) => Err(Place::new(two[1].0, 1).error(format!("it numbers the classes otherwise than {}; keep the one that the labels were made with", two[0].0))),
+            None => Ok(found.into_iter().next().map(|(_, about)| about).unwrap_or_default()),
+        }
     }
 
     fn of_yaml(file: &str, text: &str) -> Result<Self, Error> {
@@ -128,8 +140,12 @@ impl About {
             for folder in values.iter().filter_map(Value::as_str).map(str::to_lowercase) {
                 let parts =
                     folder.split(['/', '\\']).filter(|part| !["", ".", ".."].contains(part));
-                folders
-                    .push((parts.fold("/".into(), |path: String, part| path + part + "/"), split));
+                // A path may start above the source, so its endings count too, but not a bare `images`.
+                let parts = Vec::from_iter(parts);
+                let endings = (0..parts.len())
+                    .map(|start| &parts[start..])
+                    .filter(|ending| ending.len() == parts.len() || **ending != ["images"]);
+                folders.extend(endings.map(|ending| (format!("/{}/", ending.join("/")), split)));
             }
         }
         // Small sets validate on their training pictures, which then stay those.
@@ -143,10 +159,7 @@ impl About {
 
     fn split_of(&self, image: &str) -> Option<Split> {
         let path = format!("/{}", image.to_lowercase());
-        self.folders
-            .iter()
-            .find(|(folder, _)| folder.len() > 1 && path.contains(folder))
-            .map(|(_, split)| *split)
+        self.folders.iter().find(|(folder, _)| path.contains(folder)).map(|(_, split)| *split)
     }
 
     /// A class, and then a box with perhaps a score or keypoints, or else a polygon's points.

@@ -101,7 +101,7 @@ async fn yolo_reads_the_same_however_it_was_saved() {
             .await
             .starts_with("007 ")
     );
-    assert_eq!(read(&[("train/images/1.txt", "a photo of 1 car")]).await, "images [0, 0, 0, 0]");
+    assert_eq!(read(&[("train/images/1.txt", "a photo of 1 car")]).await, "- [0, 0, 0, 0]");
 }
 
 #[tokio::test]
@@ -130,6 +130,12 @@ async fn what_could_be_misread_is_refused_with_its_file_line_and_cause() {
         ),
         ("labels/1.txt", format!("{YOLO}1 0.5 0.5"), "labels/1.txt:2: expected a class's number"),
         ("labels/1.txt", YOLO.replace('1', "2"), "labels/1.txt:1: data.yaml names no class 2"),
+        (
+            "annotations.xml",
+            "<annotations><image id='0'/></annotations>".into(),
+            "CVAT's own format",
+        ),
+        ("a.csv", "image,bbox\n1.jpg,1 2 3 4".into(), "a.csv:1: a box in one cell"),
         ("cars_annos.mat", "<html>".into(), "cars_annos.mat: it is damaged"),
     ];
     for (file, text, expected) in cases {
@@ -184,8 +190,15 @@ async fn splits_come_from_lists_from_folders_and_from_the_names_of_tables() {
             .await,
         Split::Validation
     );
+    assert_eq!(
+        split_of("images/a/1.jpg images/b/2.jpg", &[("meta/test.txt", "a/1")]).await,
+        Split::Test
+    );
+    let far =
+        [("labels/b/1.txt", YOLO), ("data.yaml", "test: /content/set/images/b\nnames: [a, b]")];
+    assert_eq!(split_of("images/b/1.jpg", &far).await, Split::Test);
     let tables = [("test.csv", "image,label\n1.jpg,a"), ("train.csv", "image,label\n1.jpg,a")];
-    assert_eq!(split_of("test/1.jpg train/1.jpg", &tables).await, Split::Test);
+    assert_eq!(split_of("test_images/1.jpg train_images/1.jpg", &tables).await, Split::Test);
 }
 
 #[tokio::test]
@@ -241,4 +254,33 @@ async fn stanford_cars_is_read_as_kaggle_nests_it_and_the_other_numbering_is_nam
     );
     save("cars_train_annos.mat", matfile!(annotations: record("fname")));
     assert_eq!(rows(&folder.pack().await.1), ["Audi [10, 6, 30, 24]"]);
+}
+
+#[tokio::test]
+async fn an_annotation_whose_picture_is_gone_lands_on_no_other() {
+    let stale = VOC.replace("Škoda", "stale");
+    for files in [
+        &[("labels/val/1.txt", YOLO)][..],
+        &[
+            ("train/1.xml", &VOC.replace("<object>", "<x>").replace("</object>", "</x>")),
+            ("train/9.xml", &stale),
+        ],
+    ] {
+        let folder = Folder::with("images/train/1.jpg images/val/2.jpg");
+        files.iter().for_each(|(file, text)| folder.write(file, text));
+        let (summary, _) =
+            folder.pack_as(Request { keep_going: true, ..folder.request(None) }).await;
+        assert_eq!((summary.boxed, summary.skipped.len()), (0, 1), "{summary}");
+    }
+}
+
+#[tokio::test]
+async fn lists_of_classes_that_disagree_are_refused_unless_one_is_data_yaml() {
+    let labels = ("train/labels/1.txt", YOLO);
+    assert_eq!(read(&[labels, ("coco.yaml", "names: [a, b]"), ("data.yaml", NAMES)]).await, READ);
+    assert!(
+        read(&[labels, ("test/classes.txt", "a\nb"), ("train/classes.txt", "b\na")])
+            .await
+            .contains("otherwise than")
+    );
 }

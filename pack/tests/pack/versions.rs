@@ -92,3 +92,16 @@ async fn copies_of_test_pictures_are_kept_out_of_training_and_look_alikes_are_no
     );
     assert_noted(&summary, "train/a/small.jpg is a duplicate of the test picture test/a/1.jpg");
 }
+
+#[tokio::test]
+async fn adding_resized_copies_moves_no_old_picture_and_leaks_none() {
+    let folder = Folder::with("");
+    (0..30).for_each(|seed| folder.write(&format!("a/{seed}.jpg"), jpeg(seed, 200, 150)));
+    let before = splits(&folder.pack().await.1);
+    (0..30).for_each(|seed| folder.write(&format!("a/{seed}.jpg-small.jpg"), jpeg(seed, 100, 75)));
+    let after = splits(&folder.pack().await.1);
+    for (image, split) in before {
+        assert_eq!(after[&image], split);
+        assert_eq!(after[&format!("{image}-small.jpg")] == Split::Train, split == Split::Train);
+    }
+}

@@ -38,10 +38,6 @@ const REACH: f32 = 3.0;
 const STATISTICS_KEPT: f64 = 0.9;
 const VALUES_PER_TASK: usize = 1 << 15;
 
-fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-
 pub struct OptimizerState {
     weight_decay: f32,
     sync_every: u32,
@@ -74,13 +70,10 @@ impl OptimizerState {
     /// The constants of the step with this number, from 1.
     fn constants(&self, number: u64, rate: f32, samples: u32) -> Step {
         let (span, rate) = (f64::from(self.sync_every), f64::from(rate));
-        let (beta_1, momentum) = if self.sync_every > 1 {
-            (knob("FM_BETA", OUTER_MOMENTUM), OUTER_MOMENTUM)
-        } else {
-            (BETA_1, MOMENTUM)
-        };
+        let (beta_1, momentum) =
+            if self.sync_every > 1 { (OUTER_MOMENTUM, OUTER_MOMENTUM) } else { (BETA_1, MOMENTUM) };
         let beta_2 = power(BETA_2, self.sync_every.into());
-        let outer_rate = rate * span.min(knob("FM_GAIN", 2.0) * span.sqrt());
+        let outer_rate = rate * span.min(2.0 * span.sqrt());
         Step {
             per_sample: 1.0 / samples as f32,
             rate: (rate * span) as f32,
@@ -139,10 +132,7 @@ impl OptimizerState {
         }
         let step = self.constants(steps, position.rate, position.sum.map_or(1, Gradient::samples));
         let along = position.steps as f32 / self.sync_every as f32;
-        let (lead, own) = (
-            f32::from(u8::from(position.is_early)) + along * knob("FM_LEAD", 1.0) as f32,
-            along * step.per_sample * knob("FM_RHO", 1.0) as f32,
-        );
+        let (lead, own) = (f32::from(u8::from(position.is_early)) + along, along * step.per_sample);
         with_element!(position.sum.map_or(Precision::F32, Gradient::precision), T => {
             let none = [T::narrow(0.0); VALUES_PER_TASK];
             moved.par_chunks_mut(VALUES_PER_TASK).enumerate().for_each(|(task, moved)| {

@@ -115,7 +115,7 @@ fn weights_are_the_same_for_any_thread_count() {
 fn a_gradient_leaves_the_replica_alone_and_survives_the_wire() {
     for precision in PRECISIONS {
         let spec = spec(Architecture::ResNet18, 32, precision);
-        let mut replica = replica(&spec);
+        let replica = replica(&spec);
         let before = replica.snapshot();
         let first = gradient(&replica, &spec, 3, 0);
         gradient(&replica, &spec, 5, 1);
@@ -133,7 +133,7 @@ fn a_gradient_leaves_the_replica_alone_and_survives_the_wire() {
 #[test]
 fn lanes_without_norms_add_up_to_the_whole_batch() {
     let spec = spec(Architecture::AlexNet, 63, Precision::F32);
-    let mut replica = replica(&spec);
+    let replica = replica(&spec);
     let batch = Batch::new(&spec, 5, 0);
     let whole = replica.gradient(&batch.lane(), &Position::default()).unwrap();
     let [mut sum, rest] = [0..2, 2..5].map(|images| {

@@ -289,7 +289,8 @@ fn a_task_that_hangs_every_worker_fails_the_job_and_spares_the_rest() {
     (0..6).for_each(|_| world.add_worker());
     (0..100).for_each(|_| world.pass(Duration::from_secs(20)));
     assert!(world.status().error().contains("hung"), "{:?}", world.status());
-    assert_eq!(world.workers.values().filter(|worker| worker.orders.is_empty()).count(), 3);
+    // The first took the only replica with it, and four more hang on the checkpoint's step.
+    assert_eq!(world.workers.values().filter(|worker| worker.orders.is_empty()).count(), 2);
 }
 
 #[test]

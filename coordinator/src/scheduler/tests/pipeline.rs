@@ -124,4 +124,39 @@ fn a_job_is_removed_with_its_own_and_not_while_it_is_needed() {
     assert!(refusal(&world, "detector").contains("the job boxes needs detector"));
     world.tell(Event::Remove(job()));
     assert!(world.ledger.jobs.is_empty());
+    let late = Event::Submit { jobs: jobs()[1..].to_vec(), options: OptionChanges::default() };
+    assert!(
+        world.scheduler.step(world.now, late).is_err() && world.scheduler.ledger().jobs.is_empty()
+    );
+}
+
+#[test]
+fn a_stream_of_new_jobs_does_not_starve_an_old_one() {
+    let mut world = World::new(1, 1);
+    let worker = *world.workers.keys().next().unwrap();
+    for number in 0..200 {
+        if number % 10 == 0 {
+            let jobs = vec![(name(&number.to_string()), JobSpec::Train(spec()))];
+            world.tell(Event::Submit { jobs, options: OptionChanges::default() });
+        }
+        world.pass(Duration::from_secs(2));
+        world
+            .work(worker)
+            .into_iter()
+            .for_each(|report| world.tell(Event::Reported(worker, report)));
+    }
+    assert!(world.status().step > 15, "{:?}", world.status());
+}
+
+#[test]
+fn an_overdue_part_is_dealt_again_and_its_first_result_wins() {
+    let mut world = World::with(jobs(), 2, 1);
+    let (worker, slow) = Vec::from_iter(world.workers.keys().copied())
+        .into_iter()
+        .find_map(|worker| Some((worker, world.work(worker)?)))
+        .unwrap();
+    world.pass(Duration::from_secs(601));
+    world.tell(Event::Reported(worker, slow));
+    assert_eq!(status(&world, "detector").step, 1);
+    finish(&mut world);
 }

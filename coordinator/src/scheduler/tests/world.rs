@@ -167,6 +167,7 @@ impl World {
             address: String::new(),
             certificate: String::new(),
             embedded,
+            nonce: 0,
         }));
         Scheduler::new(ledger.clone())
     }

@@ -37,7 +37,7 @@ use fieldmark_proto as pb;
 use self::{history::History, members::Member, pace::Pace, round::Round};
 use super::{
     Effect, Timestamp, WorkerId,
-    cluster::{Turn, Unwanted},
+    cluster::{Cluster, Turn, Unwanted},
     plan,
     stage::{Patience, Piece, Setback, Stage},
     status,
@@ -419,18 +419,16 @@ impl Stage for Training {
     }
 
     fn give_up(&mut self, turn: &mut Turn) -> Option<Vec<Piece>> {
-        // Only what holds up the round: a load or a save in the background takes as long as it takes.
-        let holds_up =
-            |lease: &&Lease| !lease.is(Action::CatchUp) && !lease.is(Action::SaveCheckpoint);
-        let worker = self
-            .leases
-            .values()
-            .filter(holds_up)
-            .find(|lease| self.patience.is_spent(lease.dealt, turn.cluster.now))?
-            .worker;
+        // A save in the background holds up nothing. A load does not either, but pins the history.
+        let is_overdue = |lease: &&Lease| match lease.duty {
+            Duty::Act(Action::SaveCheckpoint) => false,
+            Duty::Act(Action::CatchUp) => turn.cluster.now > lease.dealt + Patience::FIRST,
+            _ => self.patience.is_spent(lease.dealt, turn.cluster.now),
+        };
+        let worker = self.leases.values().find(is_overdue)?.worker;
         (turn.cluster.usable().count() > 1).then(|| {
             self.patience.double();
-            self.evict(turn, worker)
+            self.set_aside(turn, worker)
         })
     }
 
@@ -446,8 +444,9 @@ impl Stage for Training {
         self.batches.steps_of(self.history.round()).start
     }
 
-    fn left_out(&self) -> usize {
-        self.left_out.len()
+    fn most_workers(&self, cluster: &Cluster) -> Option<usize> {
+        (!self.left_out.is_empty())
+            .then(|| self.members.len() + cluster.free_except(&self.left_out))
     }
 
     fn workers(&self) -> u32 {

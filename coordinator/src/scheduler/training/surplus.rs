@@ -5,7 +5,7 @@ use std::time::Duration;
 use fieldmark_common::settings::TrainSettings;
 
 use super::Training;
-use crate::scheduler::cluster::Turn;
+use crate::scheduler::{WorkerId, cluster::Turn, stage::Piece};
 
 /// A worker that has helped for this many rounds has probably met a passing trouble.
 const PROVEN: u64 = 10;
@@ -29,11 +29,18 @@ impl Training {
             self.batches.lanes_in(0),
             least,
         ) {
-            let pause = if self.pace.forget(worker) > PROVEN { RETRY_PROVEN } else { RETRY_OTHERS };
-            self.evict(turn, worker);
-            self.left_out.insert(worker, now + pause);
+            self.set_aside(turn, worker);
+        }
+    }
+
+    pub(super) fn set_aside(&mut self, turn: &mut Turn, worker: WorkerId) -> Vec<Piece> {
+        let pause = if self.pace.forget(worker) > PROVEN { RETRY_PROVEN } else { RETRY_OTHERS };
+        let pieces = self.evict(turn, worker);
+        if !self.members.is_empty() {
+            self.left_out.insert(worker, turn.cluster.now + pause);
             self.left_out_beside = self.members.len();
         }
+        pieces
     }
 
     pub(super) fn advice(&self) -> Option<String> {

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use csv::{ReaderBuilder, StringRecord};
+use fieldmark_common::dataset::Split;
 
-use crate::{Error, entry::Place, object::Convention, summary::note_on};
+use crate::{
+    Error, entry::Place, object::Convention, source::has_picture_extension, summary::note_on,
+};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// Titles and comments may push the header this many rows down.
@@ -16,6 +19,8 @@ const IMAGE: &str = "image imagepath filepath path relativeimpath filename image
 const LABEL: &str = "label labelname classname class categoryname category species breed labels \
                      target classid labelid categoryid";
 const SPLIT: &str = "split subset set partition dataset";
+const IS_TRAIN: &str = "istrain istraining istrainingimg istrainingimage";
+const IS_TEST: &str = "istest test";
 const LEFT: &str = "x1 xmin minx left bboxx1 bboxxmin bboxleft bboxx x";
 const TOP: &str = "y1 ymin miny top bboxy1 bboxymin bboxtop bboxy y";
 const RIGHT: &str = "x2 xmax maxx right bboxx2 bboxxmax bboxright";
@@ -119,6 +124,8 @@ pub struct Header {
     pub image: usize,
     pub label: Option<usize>,
     pub split: Option<usize>,
+    /// The splits of a true and of a false cell, where that column holds such.
+    pub flag: Option<[Split; 2]>,
     pub object: Option<BoxColumns>,
     /// The picture's width and height.
     pub size: [Option<usize>; 2],
@@ -128,7 +135,9 @@ pub struct Header {
 impl Header {
     /// Whether `text` looks like annotations at all.
     pub fn is_in(text: &str) -> bool {
-        likeliest("", text).is_some_and(|(_, names)| names.known_columns() > 1)
+        likeliest("", text).is_some_and(|(_, names)| {
+            [LABEL, LEFT, MIDDLE_X, "bbox"].iter().any(|kind| names.column(kind).is_some())
+        })
     }
 
     pub fn find(file: &str, text: &str) -> Result<Self, Error> {
@@ -141,12 +150,32 @@ impl Header {
         let object = BoxColumns::find(&names)?;
         let is_free =
             |column: &usize| object.is_some_and(|object| !object.columns.contains(column));
+        if object.is_none() && names.column("bbox").is_some() {
+            return Err(names.place.error("a box in one cell could mean several things; give it as the columns x1, y1, x2, y2"));
+        }
+        // A column of file names wins over one of numbers, whatever they are called.
+        let named = names.column(IMAGE).expect("the likeliest header has one");
+        let first = records(file.into(), text, delimiter)
+            .find(|record| record.place.line > names.place.line);
+        let of_files = first.and_then(|first| {
+            [named]
+                .into_iter()
+                .chain(0..names.cells.len())
+                .find(|&column| has_picture_extension(first.cell(column)))
+        });
+        let flags =
+            [(IS_TRAIN, [Split::Train, Split::Test]), (IS_TEST, [Split::Test, Split::Train])];
+        let flag = flags
+            .into_iter()
+            .find_map(|(kind, sides)| Some((names.column(kind)?, sides)))
+            .filter(|_| names.column(SPLIT).is_none());
         let header = Self {
             place: names.place.clone(),
             delimiter,
-            image: names.column(IMAGE).expect("the likeliest header has one"),
+            image: of_files.unwrap_or(named),
             label: names.column(LABEL),
-            split: names.column(SPLIT),
+            split: names.column(SPLIT).or(flag.map(|(column, _)| column)),
+            flag: flag.map(|(_, sides)| sides),
             object,
             size: [PICTURE_WIDTH, PICTURE_HEIGHT].map(|kind| names.column(kind).filter(is_free)),
             names,

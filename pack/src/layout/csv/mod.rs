@@ -78,13 +78,13 @@ fn list(file: &str, text: &str, paths: &mut Paths) -> Result<Listing, Error> {
         };
         let image =
             text_in(Some(header.image)).ok_or_else(|| place.error("no picture is named"))?;
-        // What `inspect` calls a duplicate is a training picture, to be judged again.
-        let split = text_in(header.split).map(|cell| {
-            if cell.eq_ignore_ascii_case(Split::Duplicate.as_str()) {
-                Ok(Split::Train)
-            } else {
-                cell.parse()
+        let split = text_in(header.split).map(|cell| match (header.flag, &*cell.to_lowercase()) {
+            (Some([side, _]), "1" | "true" | "yes") | (Some([_, side]), "0" | "false" | "no") => {
+                Ok(side)
             }
+            // What `inspect` calls a duplicate is a training picture, to be judged again.
+            (_, "duplicate") => Ok(Split::Train),
+            _ => cell.parse(),
         });
         let split = split.transpose().map_err(|cause| place.error(cause.to_string()))?;
         unsplit.extend((split.is_none() && header.split.is_some()).then(|| place.clone()));

@@ -46,6 +46,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
         &CLEAN.replace("test,,,,", "test"),
         &CLEAN.replace('Š', "S\u{30c}").replace(' ', "\u{a0} "),
         &CLEAN.repeat(2),
+        &CLEAN.replace("split", "is_train").replace("train,1", "1,1").replace("test", "False"),
+        &CLEAN.replace("image,", "id,shot,").replace("images/", "3,"),
         &CLEAN.replace(".jpg", ""),
         "id,class,set,x_center,y_center,width,height\n1,Škoda,train,0.155,0.215,0.29,0.37\n2,\"Audi, A4\",test",
         &format!("Images\nexported on Monday, by Kim\n\n{CLEAN}"),
