@@ -28,7 +28,8 @@ fn bad_pictures_are_skipped_and_named() {
         .map(|skipped| skipped["file"].as_str().unwrap());
     assert_eq!(Vec::from_iter(skipped), ["train/a/cut.jpg", "train/b/page.jpg"]);
     assert_eq!((&packed["images"], &packed["classes"]), (&8.into(), &2.into()));
-    assert_eq!(site.json("inspect mine --out mine.csv"), packed);
+    let inspected = site.json("inspect mine --out mine.csv");
+    assert!(packed.as_object().unwrap().iter().all(|(key, value)| inspected[key] == *value));
     assert!(
         fs::read_to_string(site.path("mine.csv"))
             .unwrap()

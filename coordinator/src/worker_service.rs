@@ -52,7 +52,7 @@ impl pb::worker_service_server::WorkerService for WorkerService {
 
         let (outbox, orders) = mpsc::unbounded_channel();
         self.shell.connect(worker, outbox);
-        self.shell.tell(Event::Joined { worker, fastest, survivor });
+        self.shell.tell(Event::Joined { worker, device: hello.device, fastest, survivor });
         let shell = self.shell.clone();
         tokio::spawn(async move {
             let cause = tokio::select! {

@@ -5,7 +5,7 @@ mod training;
 use std::{error::Error, net::SocketAddr, num::NonZeroUsize, path::PathBuf, str::FromStr};
 
 use clap::{
-    Args, Parser, Subcommand,
+    ArgGroup, Args, Parser, Subcommand,
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use fieldmark_common::{Name, access::Scope, dataset::Split, settings::Precision};
@@ -197,7 +197,7 @@ pub struct CorrectArgs {
 }
 
 #[derive(Args)]
-#[group(id = "action", required = true, args = ["out", "list", "revoke"], multiple = false)]
+#[command(group = ArgGroup::new("action").required(true).args(["out", "list", "revoke"]))]
 pub struct CredentialsArgs {
     /// Make a token, and write it into this folder with the coordinator's address and authority
     #[arg(long, value_name = "DIR")]

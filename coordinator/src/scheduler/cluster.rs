@@ -25,6 +25,7 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 pub type Unwanted = BTreeMap<WorkerId, Timestamp>;
 
 struct Worker {
+    device: String,
     fastest: Precision,
     heard: Timestamp,
     /// The order of the job that has it.
@@ -69,8 +70,15 @@ impl Cluster {
         }
     }
 
-    pub fn join(&mut self, id: WorkerId, fastest: Precision, survivor: Option<Survivor>) {
+    pub fn join(
+        &mut self,
+        id: WorkerId,
+        device: String,
+        fastest: Precision,
+        survivor: Option<Survivor>,
+    ) {
         let worker = Worker {
+            device,
             fastest,
             heard: self.now,
             job: None,
@@ -151,6 +159,13 @@ impl Cluster {
 
     fn free(&self) -> impl Iterator<Item = (WorkerId, &Worker)> {
         self.such_that(|worker| worker.job.is_none() && worker.is_usable(self.now))
+    }
+
+    /// The free workers whose devices have the same description as this one's.
+    pub fn free_like(&self, worker: WorkerId) -> impl Iterator<Item = WorkerId> {
+        self.free()
+            .filter(move |(_, other)| other.device == self.workers[&worker].device)
+            .map(|(id, _)| id)
     }
 
     pub fn free_except(&self, unwanted: &Unwanted) -> usize {

@@ -52,6 +52,7 @@ pub struct WorkerId(pub u64);
 pub enum Event {
     Joined {
         worker: WorkerId,
+        device: String,
         fastest: Precision,
         survivor: Option<Box<Survivor>>,
     },
@@ -145,8 +146,8 @@ impl Scheduler {
     pub fn step(&mut self, now: Timestamp, event: Event) -> Result<Vec<Effect>, Refusal> {
         self.cluster.now = now;
         match event {
-            Event::Joined { worker, fastest, survivor } => {
-                self.cluster.join(worker, fastest, survivor.map(|held| *held))
+            Event::Joined { worker, device, fastest, survivor } => {
+                self.cluster.join(worker, device, fastest, survivor.map(|held| *held))
             }
             Event::Draining(worker) => self.cluster.drain(worker),
             Event::Heard(worker) => {

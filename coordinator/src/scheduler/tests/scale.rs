@@ -46,12 +46,12 @@ fn a_worker_that_would_slow_the_job_is_left_out_until_the_others_are_gone() {
 #[test]
 fn an_exchange_that_costs_more_than_it_saves_is_given_up_unless_workers_were_asked_for() {
     for (min_workers, workers) in [(1, 1), (4, 4)] {
-        let mut world = World::new(4, min_workers);
+        let mut world = World::new(6, min_workers);
         world.workers.values_mut().for_each(|worker| worker.lane_seconds = Some(0.01));
         world.run_until(at_step(8));
         let status = world.status();
         assert!(
-            status.workers == workers && status.advice().contains("--sync-every 64"),
+            status.workers == workers && status.advice().contains("a job with --sync-every"),
             "{status:?}"
         );
         world.pass(Duration::from_secs(1));

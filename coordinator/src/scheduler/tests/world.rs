@@ -244,7 +244,12 @@ impl World {
         self.workers_seen += 1;
         let worker = WorkerId(self.workers_seen);
         self.workers.insert(worker, state);
-        self.tell(Event::Joined { worker, fastest: Precision::Bf16, survivor });
+        self.tell(Event::Joined {
+            worker,
+            device: String::new(),
+            fastest: Precision::Bf16,
+            survivor,
+        });
     }
 
     pub fn kill(&mut self, worker: WorkerId) {

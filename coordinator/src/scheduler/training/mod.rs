@@ -94,6 +94,8 @@ pub struct Training {
     left_out: Unwanted,
     /// How many members stayed.
     left_out_beside: usize,
+    /// Until when one of them is left out although it is as fast as the members.
+    full_until: Timestamp,
 }
 
 fn saved_round(job: &Job) -> u64 {
@@ -132,6 +134,7 @@ impl Training {
             ),
             left_out: BTreeMap::new(),
             left_out_beside: 0,
+            full_until: Timestamp::ZERO,
         }
     }
 

@@ -92,6 +92,10 @@ impl Pace {
         self.speeds.get(&worker).map_or_else(slowest, time)
     }
 
+    pub fn is_among_the_fastest(&self, worker: WorkerId) -> bool {
+        self.speeds.keys().all(|&other| self.time(worker, 1) <= self.time(other, 1).mul_f64(1.5))
+    }
+
     fn hidden(&self, workers: &[WorkerId]) -> Duration {
         workers
             .iter()

@@ -29,7 +29,21 @@ impl Training {
             self.batches.lanes_in(0),
             least,
         ) {
+            let is_fast = self.pace.is_among_the_fastest(worker);
             self.set_aside(turn, worker);
+            if is_fast {
+                self.full_until = self.left_out[&worker];
+            }
+        }
+        // More of the same kind would do no better, and need no trial.
+        if let Some(&member) = self
+            .members
+            .keys()
+            .next()
+            .filter(|_| now < self.full_until && !self.left_out.is_empty())
+        {
+            self.left_out
+                .extend(turn.cluster.free_like(member).map(|worker| (worker, self.full_until)));
         }
     }
 
