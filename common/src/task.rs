@@ -36,6 +36,7 @@ pub struct Task {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a task travels in a box")]
 pub enum Work {
     Train(TrainWork),
     Map(MapWork),
