@@ -26,8 +26,8 @@ use self::{
 };
 use crate::resize::{MAX_SIDE, reduced};
 
-/// Felzenszwalb and Huttenlocher's k.
-const SCALES: [f32; 2] = [100.0, 200.0];
+/// Felzenszwalb and Huttenlocher's k. A picture of under three quarters of [`MAX_SIDE`] gets the first two.
+const SCALES: [f32; 4] = [100.0, 200.0, 140.0, 300.0];
 const SIMILARITIES: [Similarity; 3] = [
     Similarity { colour: true, texture: true },
     Similarity { colour: false, texture: true },
@@ -50,7 +50,7 @@ pub fn selective_search(picture: &Picture) -> Vec<PixelBox> {
     for space in [Space::Hsv, Space::Lab] {
         let planes = Planes::new(&small, space);
         let (graph, bins) = (Graph::new(&planes), Bins::new(&planes));
-        for k in SCALES {
+        for k in SCALES.into_iter().take(if zoom < 0.75 { 2 } else { 4 }) {
             let regions = Regions::new(&graph.segment(k * zoom.sqrt(), (k * zoom) as u32), &bins);
             for (nth, similarity) in SIMILARITIES.into_iter().enumerate() {
                 let boxes = group(&regions, similarity);
