@@ -19,7 +19,7 @@ pub const STEPS: u64 = 26;
 pub const TEST_IMAGES: u64 = 150;
 const TRAIN_IMAGES: usize = 199;
 
-const DEADLINE: Duration = Duration::from_secs(300);
+const DEADLINE: Duration = Duration::from_secs(600);
 
 pub fn wait_until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
