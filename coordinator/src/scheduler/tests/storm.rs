@@ -28,8 +28,14 @@ fn ten_thousand_storms_end_with_the_calm_results() {
             } else {
                 World::new(workers, 1)
             };
-            let mut world =
-                Storm { world, random, in_flight: Vec::new(), stale: Vec::new() }.blow();
+            let mut world = Storm {
+                world,
+                random,
+                in_flight: Vec::new(),
+                stale: Vec::new(),
+                unheard: Vec::new(),
+            }
+            .blow();
             if is_run {
                 assert_eq!(pipeline::finish(&mut world), detector);
             } else {
@@ -47,6 +53,8 @@ struct Storm {
     in_flight: Vec<(WorkerId, Report)>,
     /// Deletions that a fenced coordinator may yet carry out.
     stale: Vec<Effect>,
+    /// Workers whose report was lost.
+    unheard: Vec<WorkerId>,
 }
 
 impl Storm {
@@ -54,15 +62,14 @@ impl Storm {
         for _ in 0..self.random.random_range(0..800) {
             self.gust();
         }
-        let Self { mut world, in_flight, stale, .. } = self;
+        let Self { mut world, in_flight, stale, mut unheard, .. } = self;
         stale.into_iter().for_each(|effect| world.perform(effect));
         in_flight
             .into_iter()
             .for_each(|(worker, report)| world.tell(Event::Reported(worker, report)));
         // A lost report looks like a hang, which takes longer to notice than a test should run.
-        Vec::from_iter(world.workers.keys().copied())
-            .into_iter()
-            .for_each(|worker| world.kill(worker));
+        unheard.extend(world.workers.iter().filter(|(_, worker)| worker.hangs).map(|(id, _)| id));
+        unheard.into_iter().for_each(|worker| world.kill(worker));
         // Bad luck can use up a task's attempts.
         world.tell(Event::Resume { job: job(), options: OptionChanges::default() });
         world.add_worker();
@@ -70,7 +77,7 @@ impl Storm {
     }
 
     fn gust(&mut self) {
-        let Self { world, random, in_flight, .. } = self;
+        let Self { world, random, in_flight, unheard, .. } = self;
         match (random.random_range(0..300), world.workers.keys().copied().choose(random)) {
             (0..8, _) if !world.cut_off.is_empty() => {
                 let zombie = world.cut_off.swap_remove(random.random_range(0..world.cut_off.len()));
@@ -113,7 +120,7 @@ impl Storm {
                 let (worker, report) =
                     in_flight.swap_remove(random.random_range(0..in_flight.len()));
                 match draw {
-                    180 => return,
+                    180 => return unheard.push(worker),
                     181..184 => return self.crash_during(Event::Reported(worker, report)),
                     184..196 => in_flight.push((worker, report.clone())),
                     _ => {}
