@@ -10,7 +10,6 @@ import io
 import os
 import random
 import re
-import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -79,9 +78,12 @@ def measure(servers: Servers, times: int) -> None:
         return json_of([*servers.fieldmark, *words])
 
     name, folder, start = f"x{times}", servers.folder, time.perf_counter()
-    images = run("pack", str(folder / name), f"--name={name}")["images"]
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    print(f"{images} images: pack {time.perf_counter() - start:.0f} s, {peak:.0f} MiB")
+    pack = servers.start(
+        [*servers.fieldmark, "pack", str(folder / name), "--name", name]
+    )
+    peak = os.wait4(pack.pid, 0)[2].ru_maxrss / 1024
+    seconds, images = time.perf_counter() - start, run("inspect", name)["images"]
+    print(f"{images} images: pack {seconds:.0f} s, {peak:.0f} MiB")
     shards = sum(file.stat().st_size for file in folder.glob("store/*/shards/*"))
 
     coordinator = servers.start_coordinator()
