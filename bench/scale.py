@@ -1,7 +1,7 @@
 """Packs, labels and trains on a set of the car paper's size, and on ten times that.
 
 The set is small crops of real photos, in classes that mean nothing. The larger one
-links to it ten times, and is labelled and trained on only for long enough to time it.
+links to it ten times.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from servers import Servers, peak_mib, wait_until
+from servers import Process, Servers, peak_mib, wait_until
 from train import HERE, json_of
 
 IMAGES = 157_023
@@ -27,7 +27,6 @@ CLASSES = 333
 BOXED = 1000
 WORKERS = 4
 WIDTH, HEIGHT = 64, 48
-SAMPLED_SECONDS = 20
 NETWORK = ["--weights=none", "--size=32", "--epochs=1"]
 
 
@@ -73,6 +72,12 @@ def fetched(folder: Path) -> list[int]:
     return [sum(map(int, re.findall(r"a shard bytes=(\d+)", log))) for log in logs]
 
 
+def cpu_seconds(processes: list[Process]) -> float:
+    stats = (Path(f"/proc/{process.pid}/stat").read_text() for process in processes)
+    ticks = sum(int(field) for stat in stats for field in stat.split()[13:15])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def measure(servers: Servers, times: int) -> None:
     def run(*words: str) -> dict[str, Any]:
         return json_of([*servers.fieldmark, *words])
@@ -94,42 +99,24 @@ def measure(servers: Servers, times: int) -> None:
     label = ["label", name, "--detector=finder"]
     train = ["train", name, "--batch=1024", f"--lanes={WORKERS}", *NETWORK]
     for words in label, [*train, "--boxes=label-x1"]:
-        job, before = f"{words[0]}-{name}", fetched(folder)
-        submit = [*words, f"--name={job}", f"--min-workers={WORKERS}"]
-        if times == 1:
-            rate = run(*submit)["images_per_second"]
-            shares = [
-                (b - a) / shards for a, b in zip(before, fetched(folder), strict=True)
-            ]
-            print(
-                f"  {job}: {rate:.0f} images/s; workers fetch",
-                *map("{:.0%}".format, shares),
-            )
-            continue
-        run(*submit, "--detach")
-
-        def next_step(after: int, job: str = job) -> tuple[float, dict[str, Any]]:
-            while (status := run("status", job))["step"] <= after:
-                time.sleep(0.1)
-            return time.perf_counter(), status
-
-        start, first = next_step(WORKERS - 1)
-        time.sleep(SAMPLED_SECONDS)
-        end, last = next_step(
-            run("status", job)["step"] // WORKERS * WORKERS + WORKERS - 1
-        )
-        share = (last["step"] - first["step"]) / last["steps"]
-        print(f"  {job}: {share * images / (end - start):.0f} images/s")
-        if words is label:
-            run("cancel", job)
+        job, before, spent = f"{words[0]}-{name}", fetched(folder), cpu_seconds(workers)
+        done = run(*words, f"--name={job}", f"--min-workers={WORKERS}")
+        rate, each = done["images_per_second"], (cpu_seconds(workers) - spent) / images
+        shares = (b - a for a, b in zip(before, fetched(folder), strict=True))
+        print(f"  {job}: {rate:.0f} images/s, {1000 * each:.2f} ms of CPU an image")
+        print("    workers fetch", *(f"{share / shards:.0%}" for share in shares))
     most = max(map(peak_mib, workers))
     print(f"  coordinator {peak_mib(coordinator):.0f} MiB, a worker {most:.0f} MiB")
-    if times > 1:
-        coordinator.kill()
-        start = time.perf_counter()
-        servers.start_coordinator()
-        end = wait_until(lambda: run("status", job)["state"] == "running")
-        print(f"  the job runs again {end - start:.1f} s after the coordinator's death")
+
+    job = f"interrupted-{name}"
+    run(*train, f"--name={job}", "--detach")
+    wait_until(lambda: run("status", job)["step"] > 2)
+    coordinator.kill()
+    start = time.perf_counter()
+    servers.start_coordinator()
+    end = wait_until(lambda: run("status", job)["state"] == "running")
+    print(f"  a job runs again {end - start:.1f} s after the coordinator's death")
+    run("cancel", job)
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ impl LocalWorkers {
     /// Starts workers that share the devices and the cores.
     pub fn start(store: &Store, token: &Token, args: &WorkerArgs, count: usize) -> Self {
         let given: Option<Vec<_>> = args.device.iter().map(|device| device.0).collect();
-        let devices = given.filter(|given| !given.is_empty()).unwrap_or_else(every_device);
+        let devices = given.filter(|given| !given.is_empty()).unwrap_or_else(Device::every);
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = args.threads.map_or((cores / count).max(1), NonZeroUsize::get);
         let drain = CancellationToken::new();
@@ -54,13 +54,5 @@ impl LocalWorkers {
             Some(Err(panic)) => panic.into(),
             Some(Ok(Ok(()))) | None => std::future::pending().await,
         }
-    }
-}
-
-/// The GPUs, or else the CPU.
-fn every_device() -> Vec<Device> {
-    match Device::best() {
-        Device::Cpu => vec![Device::Cpu],
-        Device::Cuda(_) => (0..).map(Device::Cuda).take_while(|gpu| gpu.check().is_ok()).collect(),
     }
 }

@@ -1,11 +1,12 @@
 //! End-to-end tests of the real binary.
 //!
-//! Those marked `ignore` need real photos, the network or a server; `.ci/run` provides them.
+//! Those marked `ignore` need real photos, the network, a server or a GPU; `.ci/run` provides all but the last.
 
 mod access;
 mod commands;
 mod detection;
 mod formats;
+mod gpu;
 mod grpc;
 mod harness;
 mod photos;

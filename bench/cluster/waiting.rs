@@ -136,8 +136,8 @@ impl Learner for Replica {
         }
     }
 
-    fn loss((): &()) -> f64 {
-        0.0
+    fn loss(&self, (): &()) -> Result<f64, Fault> {
+        Ok(0.0)
     }
 
     fn to_pieces(&self, (): ()) -> Result<Vec<Bytes>, Fault> {
@@ -154,12 +154,12 @@ impl Learner for Replica {
         Ok(())
     }
 
-    fn digest(&self) -> Digest {
-        Digest::of(&self.round.to_le_bytes())
+    fn digest(&mut self) -> Result<Digest, Fault> {
+        Ok(Digest::of(&self.round.to_le_bytes()))
     }
 
-    fn snapshot(&self) -> Bytes {
-        self.waiter.zeros.clone()
+    fn snapshot(&mut self) -> Result<Bytes, Fault> {
+        Ok(self.waiter.zeros.clone())
     }
 
     fn save_model(&mut self, _: &Lease) -> Result<Remainder, Fault> {

@@ -230,7 +230,7 @@ pub struct EvaluateArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Running (none of this changes the result)")]
+#[command(next_help_heading = "Running (on CPUs, none of this changes the result)")]
 pub struct RunArgs {
     /// Return once the job is safely recorded
     #[arg(long)]

@@ -49,13 +49,16 @@ pub trait Learner: Send + 'static {
     ) -> impl Future<Output = Result<Self::Sum, Fault>> + Send;
     /// Takes the next round's early steps for the first lanes of a node, in the hope of getting it.
     fn head_start(&mut self, node: Range<u64>) -> impl Future<Output = ()> + Send;
-    fn loss(sum: &Self::Sum) -> f64;
+    /// Queues the first step of a node of this round, if its devices work without the host.
+    fn run_ahead(&mut self, _node: Range<u64>) {}
+    /// Waits for the sum, and for its update if it was applied.
+    fn loss(&self, sum: &Self::Sum) -> Result<f64, Fault>;
     /// Refuses a sum that is not finite.
     fn to_pieces(&self, sum: Self::Sum) -> Result<Vec<Bytes>, Fault>;
     fn assemble(&self, pieces: Vec<Bytes>) -> Result<Self::Sum, Fault>;
     /// Ends the round, given the sum over all its lanes.
     fn apply(&mut self, total: &Self::Sum) -> Result<(), Fault>;
-    fn digest(&self) -> Digest;
-    fn snapshot(&self) -> Bytes;
+    fn digest(&mut self) -> Result<Digest, Fault>;
+    fn snapshot(&mut self) -> Result<Bytes, Fault>;
     fn save_model(&mut self, lease: &Lease) -> Result<Remainder, Fault>;
 }

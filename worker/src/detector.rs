@@ -46,9 +46,7 @@ impl Detector {
             })),
             Self::Network(classifier, spec) => {
                 let mut findings = Vec::new();
-                for files in
-                    files.chunks(network::images_in_a_pass(classifier, spec.side).div_ceil(2))
-                {
+                for files in files.chunks(classifier.images_in_a_pass().div_ceil(2)) {
                     let spec = *spec;
                     let views = read_each(files, |picture, original| {
                         (with_cropper(|cropper| cropper.whole_views(spec, &picture)), original)

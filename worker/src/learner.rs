@@ -1,11 +1,12 @@
-//! A network in training: it computes lanes, one on each of the worker's devices at a time.
+//! A network in training: it spreads lanes over the worker's devices, and sums their gradients.
 
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Instant};
 
 use bytes::Bytes;
-use fieldmark_cnn::{BOX_OUTPUTS, Gradient, Position, Replica};
+use fieldmark_cnn::{BOX_OUTPUTS, Gradient, Position, Replica, Sum};
 use fieldmark_common::{
     Blob, Digest,
+    batches::{Batches, deal},
     document::Document,
     job::Spent,
     layout,
@@ -18,6 +19,7 @@ use rayon::prelude::*;
 use crate::{
     backend::Learner,
     fault::Fault,
+    feed::Feed,
     loader::{Crops, Loader},
     machine::{Lease, Machine, Remainder},
     network, rate, tree,
@@ -27,9 +29,8 @@ pub struct NetworkLearner {
     machine: Arc<Machine>,
     settings: TrainSettings,
     detector: Option<Blob>,
-    loader: Loader,
-    /// One for each device.
-    crops: Vec<Crops>,
+    batches: Batches,
+    feed: Feed,
     replica: Replica,
     head_start: Option<Run>,
 }
@@ -37,9 +38,10 @@ pub struct NetworkLearner {
 /// Lanes that go through a round side by side.
 struct Run {
     round: u64,
-    lanes: Range<u64>,
-    /// Each lane's gradients so far, and their number.
-    sums: Vec<(Option<Gradient>, u32)>,
+    /// The lanes of each device. With local steps that is one, since each lane moves apart.
+    shares: Vec<Range<u64>>,
+    /// Each share's gradients so far, and their number.
+    sums: Vec<(Option<Sum>, u32)>,
     steps_left: Range<u64>,
     spent: Spent,
 }
@@ -76,8 +78,8 @@ impl NetworkLearner {
         Ok(Self {
             settings: origin.settings.clone(),
             detector: origin.detections.clone().map(|found| found.detector),
-            loader,
-            crops: devices.iter().map(|_| Crops::default()).collect(),
+            batches: loader.batches,
+            feed: Feed::new(&machine, loader, replica.is_on_gpus()),
             replica,
             head_start: None,
             machine,
@@ -87,95 +89,118 @@ impl NetworkLearner {
     /// The mean over a whole round, so that a short one takes a short step.
     fn rate(&self, round: u64) -> f32 {
         let (TrainSettings { schedule, lr, sync_every, .. }, batches) =
-            (&self.settings, &self.loader.batches);
+            (&self.settings, &self.batches);
         let rates = batches
             .steps_of(round)
             .map(|step| rate::learning_rate(*schedule, *lr, step, batches.steps()));
         rates.sum::<f32>() / *sync_every as f32
     }
 
-    /// Starts a round for as many of `lanes` as there are devices.
-    fn start(&self, round: u64, lanes: Range<u64>) -> Run {
-        let lanes = lanes.start..lanes.end.min(lanes.start + self.width());
-        let (sums, steps_left) =
-            (lanes.clone().map(|_| (None, 0)).collect(), self.loader.batches.steps_of(round));
-        Run { round, lanes, sums, steps_left, spent: Spent::default() }
+    /// Whether each device takes all its lanes of a node as one batch.
+    fn is_batched(&self) -> bool {
+        self.settings.sync_every == 1 && self.replica.is_on_gpus()
     }
 
-    /// Takes up to `steps` steps.
+    /// Starts a round for as many of `lanes` as the devices take at once.
+    fn start(&self, round: u64, lanes: Range<u64>) -> Run {
+        let devices = self.width().min(lanes.end - lanes.start);
+        let end = if self.is_batched() { lanes.end } else { lanes.start + devices };
+        let shares = Vec::from_iter(deal(lanes.start..end, devices));
+        let sums = shares.iter().map(|_| (None, 0)).collect();
+        Run {
+            round,
+            shares,
+            sums,
+            steps_left: self.batches.steps_of(round),
+            spent: Spent::default(),
+        }
+    }
+
+    /// Takes up to `steps` steps, or queues them on GPUs.
     fn advance(&mut self, run: &mut Run, steps: u64) -> Result<(), Fault> {
-        let (batches, rate) = (self.loader.batches, self.rate(run.round));
+        let (batches, rate) = (self.batches, self.rate(run.round));
         let early_until = batches.steps_of(run.round).start + batches.early_steps();
+        let (first, end) = (run.shares[0].start, run.shares[run.shares.len() - 1].end);
         for step in run.steps_left.by_ref().take(steps as usize) {
             let started = Instant::now();
-            let lanes = run.lanes.start..run.lanes.end.min(batches.lanes_in(step));
-            self.loader.prepare(&self.machine, step, lanes.clone());
-            let Self { machine, loader, crops, replica, .. } = self;
-            let cropped = crops
-                .iter_mut()
-                .zip(lanes)
-                .map(|(crops, lane)| loader.lane(machine, step, lane, crops));
-            let cropped = cropped.collect::<Result<Vec<_>, _>>()?;
-            let loaded = Instant::now();
+            let crops =
+                self.feed.take(&self.machine, step, first..end.min(batches.lanes_in(step)))?;
+            let (lanes, loaded) = (Vec::from_iter(crops.iter().map(Crops::lane)), Instant::now());
+            let replica = &self.replica;
             let (is_early, is_current) = (step < early_until, run.round == replica.steps());
-            run.sums.par_iter_mut().zip(cropped).with_max_len(1).try_for_each(
-                |((sum, steps), lane)| {
-                    let gradient = replica.gradient(
-                        &lane,
-                        &Position {
-                            is_early,
-                            is_behind: is_early && is_current,
-                            sum: sum.as_ref(),
-                            steps: *steps,
-                            rate,
-                        },
-                    )?;
-                    match sum {
-                        Some(sum) => sum.add(&gradient),
-                        None => *sum = Some(gradient),
-                    }
-                    *steps += 1;
-                    Ok::<_, Fault>(())
-                },
-            )?;
+            let shares = run.sums.par_iter_mut().zip(&run.shares).enumerate().with_max_len(1);
+            shares.try_for_each(|(device, ((sum, steps), share))| {
+                let share = (share.start - first) as usize..(share.end - first) as usize;
+                // An epoch's last step may have fewer lanes.
+                let Some(lanes) = lanes.get(share) else { return Ok(()) };
+                let is_behind = is_early && is_current;
+                let position =
+                    Position { is_early, is_behind, sum: sum.as_ref(), steps: *steps, rate };
+                let gradient = replica.gradient(device, lanes, &position)?;
+                *steps += 1;
+                match sum {
+                    Some(sum) => sum.add(&gradient)?,
+                    None => *sum = Some(gradient),
+                }
+                Ok::<_, Fault>(())
+            })?;
+            self.feed.recycle(crops);
             run.spent.loading += (loaded - started).as_secs_f64();
             run.spent.computing += loaded.elapsed().as_secs_f64();
         }
         Ok(())
     }
 
-    fn sum(&mut self, node: Range<u64>, spent: &mut Spent) -> Result<Gradient, Fault> {
+    /// The sums of this round for the first shares of `lanes`.
+    fn finish(&mut self, lanes: Range<u64>, spent: &mut Spent) -> Result<VecDeque<Sum>, Fault> {
+        let fresh = self.start(self.round(), lanes);
+        let is_for = |begun: &mut Run| (begun.round, &begun.shares) == (fresh.round, &fresh.shares);
+        let mut run = self.head_start.take_if(is_for).unwrap_or(fresh);
+        self.advance(&mut run, u64::MAX)?;
+        *spent += run.spent;
+        Ok(run.sums.into_iter().map(|(sum, _)| sum.expect("a round's lanes have steps")).collect())
+    }
+
+    fn sum(&mut self, node: Range<u64>, spent: &mut Spent) -> Result<Sum, Fault> {
         let (mut ready, end) = (VecDeque::new(), node.end);
-        let mut of_lane = |node: &Range<u64>| {
+        let leaves = if self.is_batched() {
+            ready = self.finish(node, spent)?;
+            0..ready.len() as u64
+        } else {
+            node
+        };
+        let mut of_leaf = |node: &Range<u64>| {
             if node.end - node.start == 1 && ready.is_empty() {
-                let fresh = self.start(self.round(), node.start..end);
-                let is_for =
-                    |begun: &mut Run| (begun.round, &begun.lanes) == (fresh.round, &fresh.lanes);
-                let mut run = self.head_start.take_if(is_for).unwrap_or(fresh);
-                self.advance(&mut run, u64::MAX)?;
-                *spent += run.spent;
-                ready.extend(
-                    run.sums.into_iter().map(|(sum, _)| sum.expect("a round's lanes have steps")),
-                );
+                ready = self.finish(node.start..end, spent)?;
             }
             Ok(ready.pop_front_if(|_| node.end - node.start == 1))
         };
-        tree::sum(node, &mut of_lane, &|sum: &mut Gradient, term| {
-            sum.add(term);
-            Ok(())
-        })
+        tree::sum(leaves, &mut of_leaf, &|sum: &mut Sum, term| Ok(sum.add(term)?))
+    }
+
+    /// Whatever fails here fails again when the round is asked for.
+    fn begin(
+        &mut self,
+        round: u64,
+        node: Range<u64>,
+        work: impl FnOnce(&mut Self, &mut Run) -> Result<(), Fault> + Send,
+    ) {
+        if self.head_start.as_ref().is_none_or(|begun| begun.round != round) {
+            let (machine, mut run) = (self.machine.clone(), self.start(round, node));
+            self.head_start = machine.compute(|| work(self, &mut run)).ok().map(|()| run);
+        }
     }
 }
 
 impl Learner for NetworkLearner {
-    type Sum = Gradient;
+    type Sum = Sum;
 
     fn round(&self) -> u64 {
         self.replica.steps()
     }
 
     fn width(&self) -> u64 {
-        self.crops.len() as u64
+        self.machine.devices.len() as u64
     }
 
     async fn node(
@@ -183,77 +208,82 @@ impl Learner for NetworkLearner {
         node: Range<u64>,
         held: &Range<u64>,
         spent: &mut Spent,
-    ) -> Result<Gradient, Fault> {
+    ) -> Result<Sum, Fault> {
         let machine = self.machine.clone();
         machine.compute(|| {
-            self.loader.hold(
-                &machine,
-                self.loader.batches.steps_of(self.round()).start,
-                held.clone(),
-            );
+            self.feed.hold(&machine, self.batches.steps_of(self.round()).start, held);
             self.sum(node, spent)
         })
     }
 
     async fn head_start(&mut self, node: Range<u64>) {
-        let (machine, round) = (self.machine.clone(), self.round() + 1);
-        if self.head_start.as_ref().is_none_or(|begun| begun.round != round) {
-            let mut run = self.start(round, node);
-            // Whatever fails here fails again when the round is asked for.
-            let advanced =
-                machine.compute(|| self.advance(&mut run, self.loader.batches.early_steps()));
-            self.head_start = advanced.ok().map(|()| run);
+        self.begin(self.round() + 1, node, |learner, run| {
+            learner.advance(run, learner.batches.early_steps())?;
+            // A GPU's time would otherwise pass for the exchange's.
+            let queued = Instant::now();
+            run.sums
+                .iter()
+                .flat_map(|(sum, _)| sum)
+                .try_for_each(|sum| sum.loss_sum().map(drop))?;
+            run.spent.computing += queued.elapsed().as_secs_f64();
+            Ok(())
+        });
+    }
+
+    fn run_ahead(&mut self, node: Range<u64>) {
+        if self.replica.is_on_gpus() {
+            self.begin(self.round(), node, |learner, run| learner.advance(run, 1));
         }
     }
 
-    fn loss(sum: &Gradient) -> f64 {
-        sum.loss_sum()
+    fn loss(&self, sum: &Sum) -> Result<f64, Fault> {
+        Ok(tokio::task::block_in_place(|| sum.loss_sum())?)
     }
 
-    fn to_pieces(&self, sum: Gradient) -> Result<Vec<Bytes>, Fault> {
-        self.machine.compute(|| finite(&sum))?;
+    fn to_pieces(&self, sum: Sum) -> Result<Vec<Bytes>, Fault> {
+        let sum = self.machine.compute(|| finite(sum))?;
         let (pieces, bytes) = (sum.pieces(), Bytes::from_owner(Wire(sum)));
         Ok(pieces.map(|piece| bytes.slice(piece)).collect())
     }
 
-    fn assemble(&self, pieces: Vec<Bytes>) -> Result<Gradient, Fault> {
+    fn assemble(&self, pieces: Vec<Bytes>) -> Result<Sum, Fault> {
         let pieces = Vec::from_iter(pieces.iter().map(|piece| &piece[..]));
-        Ok(self.machine.compute(|| self.replica.read_gradient(&pieces))?)
+        Ok(self.machine.compute(|| self.replica.read_gradient(&pieces))?.into())
     }
 
-    fn apply(&mut self, total: &Gradient) -> Result<(), Fault> {
+    fn apply(&mut self, total: &Sum) -> Result<(), Fault> {
         let rate = self.rate(self.round());
         Ok(self.machine.compute(|| self.replica.apply(total, rate))?)
     }
 
-    fn digest(&self) -> Digest {
-        Digest(self.machine.compute(|| self.replica.weights_sha256()))
+    fn digest(&mut self) -> Result<Digest, Fault> {
+        Ok(Digest(self.machine.compute(|| self.replica.weights_sha256())?))
     }
 
-    fn snapshot(&self) -> Bytes {
-        self.machine.compute(|| self.replica.snapshot()).into()
+    fn snapshot(&mut self) -> Result<Bytes, Fault> {
+        Ok(self.machine.compute(|| self.replica.snapshot())?.into())
     }
 
     fn save_model(&mut self, lease: &Lease) -> Result<Remainder, Fault> {
         let machine = self.machine.clone();
         let weights = machine.compute(|| {
             // No step follows the last to show that it left good weights, so try them on a lane.
-            let last = self.loader.batches.steps() - 1;
-            self.loader.prepare(&machine, last, 0..1);
-            let lane = self.loader.lane(&machine, last, 0, &mut self.crops[0])?;
-            finite(&self.replica.gradient(&lane, &Position::default())?)?;
-            Ok::<_, Fault>(self.replica.model())
+            let crops = self.feed.take(&machine, self.batches.steps() - 1, 0..1)?;
+            finite(self.replica.gradient(0, &[crops[0].lane()], &Position::default())?)?;
+            Ok::<_, Fault>(self.replica.model()?)
         })?;
-        let classes = (!self.loader.for_boxes).then(|| self.loader.classes().to_vec());
+        let loader = &self.feed.loader;
+        let classes = (!loader.for_boxes).then(|| loader.classes().to_vec());
         let (settings, detector) = (self.settings.clone(), self.detector.clone());
         let card = |weights| match classes {
             Some(classes) => ModelCard { weights, classes, settings, detector }.encode(),
             None => DetectorCard { weights, network: Some(settings) }.encode(),
         };
-        Ok(machine.write_model(lease, ("model.safetensors", weights), self.digest(), card))
+        Ok(machine.write_model(lease, ("model.safetensors", weights), self.digest()?, card))
     }
 }
 
-fn finite(gradient: &Gradient) -> Result<(), fieldmark_cnn::Error> {
-    gradient.is_finite().then_some(()).ok_or(fieldmark_cnn::Error::NotFinite)
+fn finite(sum: Sum) -> Result<Gradient, fieldmark_cnn::Error> {
+    let gradient = sum.into_gradient()?;
+    gradient.is_finite().then_some(gradient).ok_or(fieldmark_cnn::Error::NotFinite)
 }

@@ -6,6 +6,7 @@ mod devices;
 mod exchange;
 mod executor;
 mod fault;
+mod feed;
 mod label;
 mod learner;
 mod loader;
@@ -31,7 +32,7 @@ use fieldmark_common::{
     log::{self, Log},
 };
 use fieldmark_proto as pb;
-use rayon::ThreadPoolBuilder;
+use rayon::{ThreadPoolBuilder, prelude::*};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tonic::Code;
@@ -75,9 +76,9 @@ pub async fn run(
     drain: CancellationToken,
 ) -> Result<(), Error> {
     let Options { devices, threads } = options;
-    devices.iter().try_for_each(|device| device.check())?;
     let threads = ThreadPoolBuilder::new().num_threads(threads.max(devices.len())).build()?;
     let machine = Machine { store: store.clone(), devices, runtime: Handle::current(), threads };
+    machine.compute(|| machine.devices.par_iter().try_for_each(|device| device.check()))?;
     run_on(store, token, Devices::new(machine), drain).await
 }
 

@@ -2,15 +2,16 @@
 
 use std::{cell::RefCell, collections::BTreeMap, ops::Range};
 
+use bytes::Bytes;
 use fieldmark_cnn::{Edges, Lane, Targets};
 use fieldmark_common::{
     batches::Batches,
-    dataset::Dataset,
+    dataset::{Dataset, Sample},
     labels::LabelIndex,
     settings::{Boxes, TrainSettings},
     task::Origin,
 };
-use fieldmark_imaging::Cropper;
+use fieldmark_imaging::{CropSpec, Cropper};
 use rayon::prelude::*;
 
 use crate::{fault::Fault, machine::Machine, order, shards::Shards};
@@ -34,10 +35,18 @@ pub struct Loader {
     orders: BTreeMap<u64, Vec<u32>>,
 }
 
+/// All that it takes to crop one lane.
+pub struct Order {
+    spec: CropSpec,
+    for_boxes: bool,
+    pictures: Vec<(Sample, Bytes, order::SampleSeeds)>,
+}
+
 /// The memory of one lane.
 #[derive(Default)]
 pub struct Crops {
     pixels: Vec<u8>,
+    /// Empty for a detector's, which has `edges` instead.
     labels: Vec<u32>,
     edges: Vec<Edges>,
     dropout_seeds: Vec<u64>,
@@ -77,69 +86,74 @@ impl Loader {
         &self.shards.dataset.manifest.classes
     }
 
-    /// [Prepares](Self::prepare) the lanes of a task, and lets the shards of all others go.
+    /// [Prepares](Self::prepare) the lanes of a task that are new, and lets the shards of all others go.
     pub fn hold(&mut self, machine: &Machine, step: u64, lanes: Range<u64>) {
         self.shards.keep_readers(&lanes);
-        self.prepare(machine, step, lanes);
-    }
-
-    /// Starts to fetch what `lanes` read at `step`, and for a window's length after it.
-    pub fn prepare(&mut self, machine: &Machine, step: u64, lanes: Range<u64>) {
-        let Self { batches, orders, generations, settings, shards, .. } = self;
-        let (epoch, window) = (batches.epoch(step), order::window(batches) as u64);
-        orders.retain(|ordered, _| ordered.abs_diff(epoch) <= 1);
         for lane in lanes {
-            let (now, run) = (batches.positions(step, lane), batches.run(lane));
-            let beyond = (now.end + window).saturating_sub(run.end);
-            let spans = [
-                (epoch, now.start..run.end.min(now.end + window)),
-                (epoch + 1, run.start..run.end.min(run.start + beyond)),
-            ];
-            let mut ahead = Vec::new();
-            for (epoch, span) in spans
-                .into_iter()
-                .filter(|(epoch, span)| !span.is_empty() && *epoch < settings.epochs.into())
-            {
-                let order = orders.entry(epoch).or_insert_with(|| {
-                    order::epoch_order(generations, batches, settings.seed, epoch)
-                });
-                ahead.extend_from_slice(&order[span.start as usize..span.end as usize]);
+            if !self.shards.has_reader(lane) {
+                self.prepare(machine, step, lane);
             }
-            shards.want(machine, lane, &ahead);
         }
     }
 
-    /// Crops a lane that was [prepared](Self::prepare).
-    pub fn lane<'a>(
-        &self,
-        machine: &Machine,
-        step: u64,
-        lane: u64,
-        crops: &'a mut Crops,
-    ) -> Result<Lane<'a>, Fault> {
-        let epoch = self.batches.epoch(step);
-        let order = &self.orders[&epoch];
-        let positions = self.batches.positions(step, lane);
-        let ids = &order[positions.start as usize..positions.end as usize];
-        let pictures = self.shards.read(machine, ids)?;
-        let seeds = Vec::from_iter(
-            ids.iter().map(|&id| order::sample_seeds(self.settings.seed, epoch, id)),
-        );
-        crops.labels.splice(.., pictures.iter().filter_map(|(sample, _)| sample.label));
-        crops.dropout_seeds.splice(.., seeds.iter().map(|seeds| seeds.dropout));
+    /// Starts to fetch what `lane` reads at `step`, and for a window's length after it.
+    fn prepare(&mut self, machine: &Machine, step: u64, lane: u64) {
+        let Self { batches, orders, generations, settings, shards, .. } = self;
+        let (epoch, window) = (batches.epoch(step), order::window(batches) as u64);
+        orders.retain(|ordered, _| ordered.abs_diff(epoch) <= 1);
+        let (now, run) = (batches.positions(step, lane), batches.run(lane));
+        let beyond = (now.end + window).saturating_sub(run.end);
+        let spans = [
+            (epoch, now.start..run.end.min(now.end + window)),
+            (epoch + 1, run.start..run.end.min(run.start + beyond)),
+        ];
+        let mut ahead = Vec::new();
+        for (epoch, span) in spans
+            .into_iter()
+            .filter(|(epoch, span)| !span.is_empty() && *epoch < settings.epochs.into())
+        {
+            let order = orders
+                .entry(epoch)
+                .or_insert_with(|| order::epoch_order(generations, batches, settings.seed, epoch));
+            ahead.extend_from_slice(&order[span.start as usize..span.end as usize]);
+        }
+        shards.want(machine, lane, &ahead);
+    }
 
-        let (spec, for_boxes) = (self.settings.crop(), self.for_boxes);
-        crops.pixels.resize(ids.len() * spec.bytes(), 0);
-        crops.edges.resize(ids.len(), Edges::default());
+    /// Waits for the lane's shards.
+    pub fn order(&mut self, machine: &Machine, step: u64, lane: u64) -> Result<Order, Fault> {
+        self.prepare(machine, step, lane);
+        let (epoch, positions) = (self.batches.epoch(step), self.batches.positions(step, lane));
+        let ids = &self.orders[&epoch][positions.start as usize..positions.end as usize];
+        let pictures =
+            self.shards.read(machine, ids)?.into_iter().zip(ids).map(|((sample, jpeg), &id)| {
+                (sample.clone(), jpeg, order::sample_seeds(self.settings.seed, epoch, id))
+            });
+        Ok(Order {
+            spec: self.settings.crop(),
+            for_boxes: self.for_boxes,
+            pictures: pictures.collect(),
+        })
+    }
+}
+
+impl Order {
+    /// Into memory that may have held another lane.
+    pub fn crop(self, mut crops: Crops) -> Result<Crops, Fault> {
+        let Self { spec, for_boxes, pictures } = self;
+        let labels = pictures.iter().filter_map(|(sample, ..)| sample.label);
+        crops.labels.splice(.., labels.filter(|_| !for_boxes));
+        crops.dropout_seeds.splice(.., pictures.iter().map(|(.., seeds)| seeds.dropout));
+        crops.pixels.resize(pictures.len() * spec.bytes(), 0);
+        crops.edges.resize(pictures.len(), Edges::default());
         let outs = crops.pixels.par_chunks_mut(spec.bytes()).zip(&mut crops.edges);
-        outs.zip(&pictures).zip(&seeds).with_max_len(1).try_for_each(
-            |(((out, edges), (sample, jpeg)), seeds)| {
+        outs.zip(&pictures).with_max_len(1).try_for_each(
+            |((out, edges), (sample, jpeg, seeds))| {
                 let object = sample.packed_box();
                 let cropped = with_cropper(|cropper| {
                     if for_boxes {
-                        cropper
-                            .framed_crop(spec, jpeg, object, seeds.crop, out)
-                            .map(|framed| *edges = framed)
+                        let framed = cropper.framed_crop(spec, jpeg, object, seeds.crop, out);
+                        framed.map(|framed| *edges = framed)
                     } else {
                         cropper.training_crop(spec, jpeg, object, seeds.crop, out)
                     }
@@ -147,8 +161,15 @@ impl Loader {
                 cropped.map_err(Fault::in_picture(&sample.image))
             },
         )?;
+        Ok(crops)
+    }
+}
+
+impl Crops {
+    pub fn lane(&self) -> Lane<'_> {
+        let Self { pixels, labels, edges, dropout_seeds } = self;
         let targets =
-            if for_boxes { Targets::Boxes(&crops.edges) } else { Targets::Classes(&crops.labels) };
-        Ok(Lane { pixels: &crops.pixels, targets, dropout_seeds: &crops.dropout_seeds })
+            if labels.is_empty() { Targets::Boxes(edges) } else { Targets::Classes(labels) };
+        Lane { pixels, targets, dropout_seeds }
     }
 }

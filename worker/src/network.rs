@@ -43,11 +43,6 @@ pub fn network_spec(settings: &TrainSettings, classes: usize) -> cnn::NetworkSpe
     }
 }
 
-/// For each device, as many pixels as 32 views of 224 by 224.
-pub fn images_in_a_pass(classifier: &cnn::Classifier, side: u32) -> usize {
-    classifier.devices() * (32 * 224 * 224 / side.pow(2)).max(1) as usize
-}
-
 /// From any number of views, `[views, side, side, 3]`, to finite `[views, classes]`.
 pub fn outputs(
     classifier: &mut cnn::Classifier,
@@ -55,7 +50,7 @@ pub fn outputs(
     views: &[u8],
 ) -> Result<Vec<f32>, cnn::Error> {
     let mut outputs = Vec::new();
-    for pass in views.chunks(images_in_a_pass(classifier, spec.side) * spec.bytes()) {
+    for pass in views.chunks(classifier.images_in_a_pass() * spec.bytes()) {
         outputs.extend(classifier.logits(pass)?);
     }
     if outputs.iter().all(|output| output.is_finite()) {

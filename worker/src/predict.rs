@@ -15,9 +15,6 @@ use crate::{
     network,
 };
 
-/// Pictures decoded at a time, for each device.
-const DECODED: usize = 16;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Prediction {
     /// The five likeliest of the model's classes, likeliest first.
@@ -52,7 +49,7 @@ impl Predictor {
 
     pub fn predict(&mut self, items: &[Item]) -> Result<Predictions, Fault> {
         let mut predictions = Vec::new();
-        for items in items.chunks(DECODED * self.classifier.devices()) {
+        for items in items.chunks(self.classifier.images_in_a_pass().div_ceil(2)) {
             let probabilities = self.probabilities(items)?;
             predictions.extend(probabilities.iter().map(|row| Prediction { top5: top5(row) }));
         }

@@ -41,6 +41,10 @@ impl Shards {
         self.wanted.retain(|reader, _| readers.contains(reader));
     }
 
+    pub fn has_reader(&self, reader: u64) -> bool {
+        self.wanted.contains_key(&reader)
+    }
+
     /// Starts to fetch the shards of the samples that a reader, such as a lane, needs next. It makes
     /// room by dropping the shards that have been unwanted for longest.
     pub fn want(&mut self, machine: &Machine, reader: u64, samples: &[u32]) {

@@ -51,7 +51,7 @@ impl<L: Learner> Trainer<L> {
     /// Applies updates, which must bring the replica to `round`.
     pub async fn catch_up(&mut self, mut totals: Totals, round: u64) -> Result<(), Fault> {
         while let Some(pieces) = totals.recv().await {
-            self.apply(&self.learner.assemble(pieces?)?)?;
+            self.apply(&self.learner.assemble(pieces?)?, None)?;
         }
         (self.learner.round() == round).then_some(()).ok_or(Fault::OutOfStep)
     }
@@ -67,7 +67,7 @@ impl<L: Learner> Trainer<L> {
             Action::Compute(compute) => self.compute(exchange, lease, compute).await,
             Action::SaveCheckpoint => {
                 let key = layout::checkpoint(&lease.job, lease.task, self.learner.round());
-                Ok(machine::write(&exchange.store, vec![(key, self.learner.snapshot())]))
+                Ok(machine::write(&exchange.store, vec![(key, self.learner.snapshot()?)]))
             }
             Action::SaveModel => self.learner.save_model(lease),
         }
@@ -93,17 +93,18 @@ impl<L: Learner> Trainer<L> {
         compute: Compute,
     ) -> Result<Remainder, Fault> {
         let (round, width) = (self.learner.round(), self.learner.width());
-        let digest = compute.digest.then(|| self.learner.digest());
+        let digest = compute.digest.then(|| self.learner.digest()).transpose()?;
         let nodes = tree::cover(0..self.batches.lanes_of(round), &compute.lanes);
         self.expected = nodes.first().cloned().filter(|_| !compute.alone);
         self.spent = Spent { updating: self.spent.updating, ..Spent::default() };
         let (mut loss, mut uploads) = (0.0, Vec::new());
         for node in nodes {
             let sum = self.learner.node(node.clone(), &compute.lanes, &mut self.spent).await?;
-            loss += L::loss(&sum);
             if compute.alone {
-                self.apply(&sum)?;
+                let next = 0..self.batches.lanes_of(round + 1);
+                loss += self.apply(&sum, Some(next).filter(|next| !next.is_empty()))?;
             } else {
+                loss += self.wait_for(&sum)?;
                 // One node goes up while the next is computed.
                 let pieces = self.learner.to_pieces(sum)?;
                 uploads.push(tokio::spawn(exchange.clone().upload(
@@ -121,13 +122,26 @@ impl<L: Learner> Trainer<L> {
         }))
     }
 
-    fn apply(&mut self, total: &L::Sum) -> Result<(), Fault> {
+    /// Returns its loss. A GPU may still be computing it.
+    fn wait_for(&mut self, sum: &L::Sum) -> Result<f64, Fault> {
+        let started = Instant::now();
+        let loss = self.learner.loss(sum)?;
+        self.spent.computing += started.elapsed().as_secs_f64();
+        Ok(loss)
+    }
+
+    /// Returns the round's loss. A worker that is alone names the lanes that it expects `next`.
+    fn apply(&mut self, total: &L::Sum, next: Option<Range<u64>>) -> Result<f64, Fault> {
         let (round, started) = (self.learner.round(), Instant::now());
         self.learner.apply(total)?;
         self.spent.updating = started.elapsed().as_secs_f64();
-        self.origin.progress.add_round(&self.batches, round, L::loss(total), self.spent);
+        if let Some(next) = next {
+            self.learner.run_ahead(next);
+        }
+        let loss = self.wait_for(total)?;
+        self.origin.progress.add_round(&self.batches, round, loss, self.spent);
         self.origin.progress.seconds +=
             std::mem::replace(&mut self.timed_until, Instant::now()).elapsed().as_secs_f64();
-        Ok(())
+        Ok(loss)
     }
 }

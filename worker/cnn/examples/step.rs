@@ -1,18 +1,19 @@
-//! Times training steps and inference on random pixels, with no loading.
+//! Times training steps and inference on random pixels, with no loading, and prints JSON.
 //!
 //! `cargo run --release -p fieldmark-cnn --example step -- resnet18 bf16 224 4 8`
 //! takes the model, the precision, the crop's side, the lanes and the images in a lane.
 
 use std::error::Error;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fieldmark_cnn::{
     Architecture, Classifier, Device, Lane, NetworkSpec, Optimizer, Position, Precision, Replica,
-    Targets, TrainSpec,
+    Sum, Targets, TrainSpec,
 };
 use rand::{Rng, SeedableRng};
 
-const ROUNDS: usize = 7;
+const LEAST_ROUNDS: usize = 7;
+const LEAST_TIME: Duration = Duration::from_millis(500);
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -51,7 +52,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn time(spec: &TrainSpec, lanes: usize, images: usize) -> Result<(), fieldmark_cnn::Error> {
-    let device = Device::best();
+    let device = Device::every()[0];
     let mut pixels = vec![0; images * spec.network.side.pow(2) as usize * 3];
     rand_chacha::ChaCha8Rng::seed_from_u64(0).fill_bytes(&mut pixels);
     let labels: Vec<_> = (0..images as u32).map(|image| image % 196).collect();
@@ -61,32 +62,42 @@ fn time(spec: &TrainSpec, lanes: usize, images: usize) -> Result<(), fieldmark_c
         dropout_seeds: &vec![0; images],
     };
 
-    let mut replica = Replica::new(spec, &[device], None)?;
+    let started = Instant::now();
+    let (mut replica, mut last) = (Replica::new(spec, &[device], None)?, None::<Sum>);
+    eprintln!("new {:?}", started.elapsed());
+    // As in a worker, a step is queued before the loss of the one before it is read.
     let step = median_seconds(|| {
-        let mut total = replica.gradient(&lane, &Position::default())?;
-        for _ in 1..lanes {
-            total.add(&replica.gradient(&lane, &Position::default())?);
+        let total = replica.gradient(0, &vec![lane; lanes], &Position::default())?;
+        replica.apply(&total, 1e-4)?;
+        if last.is_none() {
+            eprintln!("first {:?}", started.elapsed());
         }
-        replica.apply(&total, 1e-4)
+        last.replace(total).map_or(Ok(()), |last| last.loss_sum().map(drop))
     })?;
-    let model = replica.model();
+    let model = replica.model()?;
     drop(replica);
+    if std::env::var("NOINF").is_ok() {
+        println!("{:.0} {:.3} ms", (lanes * images) as f64 / step, step * 1e3);
+        return Ok(());
+    }
     let mut classifier = Classifier::load(&spec.network, &[device], &model)?;
     let batch = pixels.repeat(lanes);
     let inference = median_seconds(|| classifier.logits(&batch).map(drop))?;
 
     let [training, inference] = [step, inference].map(|seconds| (lanes * images) as f64 / seconds);
-    println!("{}: training {training:.1} images/s, inference {inference:.1}", device.describe());
+    let device = device.describe();
+    println!(r#"{{"device": "{device}", "training": {training:.1}, "inference": {inference:.1}}}"#);
     Ok(())
 }
 
 fn median_seconds<E>(mut run: impl FnMut() -> Result<(), E>) -> Result<f64, E> {
-    let mut seconds = [0.0; ROUNDS];
-    for round in &mut seconds {
+    run()?;
+    let (mut seconds, started) = (Vec::new(), Instant::now());
+    while seconds.len() < LEAST_ROUNDS || started.elapsed() < LEAST_TIME {
         let start = Instant::now();
         run()?;
-        *round = start.elapsed().as_secs_f64();
+        seconds.push(start.elapsed().as_secs_f64());
     }
     seconds.sort_by(f64::total_cmp);
-    Ok(seconds[ROUNDS / 2])
+    Ok(seconds[seconds.len() / 2])
 }

@@ -1,8 +1,10 @@
 //! A network that regresses one box: what its five outputs mean, and their loss.
 //!
-//! Edges are fractions of the picture: `edge = PRIOR + SPREAD · output`. Their loss is the absolute
+//! Edges are fractions of the picture: `edge = prior + spread · output`. Their loss is the absolute
 //! error over the true box's side, which is about `1 − IoU`. The fifth output is the logit of that
 //! IoU, learnt by cross-entropy, and serves as the confidence.
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::loss::Loss;
 
@@ -12,15 +14,30 @@ pub const BOX_OUTPUTS: usize = 5;
 /// `[left, top, right, bottom]`, as fractions of a picture.
 pub type Edges = [f32; 4];
 
-const PRIOR: Edges = [0.2, 0.2, 0.8, 0.8];
-const SPREAD: f32 = 0.25;
-/// Keeps a tiny object from deciding a whole batch's step.
-const LEAST_SIDE: f32 = 0.1;
-const CONFIDENCE_WEIGHT: f32 = 0.25;
+/// As in head.cu.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct BoxLoss {
+    prior: Edges,
+    spread: f32,
+    /// Keeps a tiny object from deciding a whole batch's step.
+    least_side: f32,
+    confidence_weight: f32,
+    /// Of a box that counts as correct.
+    least_overlap: f32,
+}
+
+pub(crate) const BOX_LOSS: BoxLoss = BoxLoss {
+    prior: [0.2, 0.2, 0.8, 0.8],
+    spread: 0.25,
+    least_side: 0.1,
+    confidence_weight: 0.25,
+    least_overlap: 0.8,
+};
 
 /// One image's edges, which may be crossed or outside the picture, and its confidence from 0 to 1.
 pub fn read_box(outputs: &[f32]) -> (Edges, f32) {
-    let edges = std::array::from_fn(|edge| PRIOR[edge] + SPREAD * outputs[edge]);
+    let edges = std::array::from_fn(|edge| BOX_LOSS.prior[edge] + BOX_LOSS.spread * outputs[edge]);
     (edges, 1.0 / (1.0 + (-outputs[4]).exp()))
 }
 
@@ -31,22 +48,22 @@ fn iou(a: Edges, b: Edges) -> f32 {
     shared / (area(a) + area(b) - shared).max(f32::MIN_POSITIVE)
 }
 
-/// `outputs` is `[samples, 5]`. A sample is correct at an IoU of 0.8.
+/// `outputs` is `[samples, 5]`.
 pub(crate) fn box_loss(outputs: &[f32], truths: &[Edges]) -> Loss {
     let mut loss = Loss { sum: 0.0, correct: 0, gradient: Vec::with_capacity(outputs.len()) };
     for (row, &truth) in outputs.chunks(BOX_OUTPUTS).zip(truths) {
         let (edges, confidence) = read_box(row);
         for edge in 0..4 {
-            let side = (truth[edge % 2 + 2] - truth[edge % 2]).max(LEAST_SIDE);
+            let side = (truth[edge % 2 + 2] - truth[edge % 2]).max(BOX_LOSS.least_side);
             let error = (edges[edge] - truth[edge]) / side;
             loss.sum += f64::from(error.abs());
-            loss.gradient.push(error.signum() * SPREAD / side);
+            loss.gradient.push(error.signum() * BOX_LOSS.spread / side);
         }
         let (overlap, logit) = (iou(edges, truth), row[4]);
         let entropy = logit.max(0.0) - logit * overlap + (-logit.abs()).exp().ln_1p();
-        loss.sum += f64::from(CONFIDENCE_WEIGHT * entropy);
-        loss.gradient.push(CONFIDENCE_WEIGHT * (confidence - overlap));
-        loss.correct += u32::from(overlap >= 0.8);
+        loss.sum += f64::from(BOX_LOSS.confidence_weight * entropy);
+        loss.gradient.push(BOX_LOSS.confidence_weight * (confidence - overlap));
+        loss.correct += u32::from(overlap >= BOX_LOSS.least_overlap);
     }
     loss
 }

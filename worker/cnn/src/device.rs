@@ -1,9 +1,10 @@
 //! Where a network runs.
 
 use std::fmt;
+use std::path::Path;
 
 use crate::kernels::Isa;
-use crate::{Error, Precision};
+use crate::{Error, Precision, cuda, layers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Device {
@@ -12,21 +13,21 @@ pub enum Device {
 }
 
 impl Device {
-    /// The first GPU if the driver shows one, else the CPU. A GPU that lacks a library is still
-    /// chosen, so that [`Device::check`] says so instead of its host training slowly in silence.
-    pub fn best() -> Self {
-        match cuda::count() {
-            Ok(1..) => Self::Cuda(0),
-            _ => Self::Cpu,
+    /// Every GPU, or the CPU if there is none. A GPU that lacks a driver or a library is still
+    /// listed, so that [`Device::check`] says so instead of its host training slowly in silence.
+    pub fn every() -> Vec<Self> {
+        match cuda::count().unwrap_or_else(|_| Path::new("/dev/nvidiactl").exists().into()) {
+            0 => vec![Self::Cpu],
+            count => (0..count).map(Self::Cuda).collect(),
         }
     }
 
-    /// Says why this device cannot be used, if it cannot.
+    /// Says why this device cannot be used, if it cannot. On a GPU it tries the tuned layers.
     pub fn check(self) -> Result<(), Error> {
         instruction_set()?;
         match self {
             Self::Cpu => Ok(()),
-            Self::Cuda(index) => open_gpu(index).map(drop),
+            Self::Cuda(index) => layers::gpu_form(index, self.fastest_precision(), true).map(drop),
         }
     }
 
@@ -34,19 +35,18 @@ impl Device {
     pub fn fastest_precision(self) -> Precision {
         let has_bf16 = match self {
             Self::Cpu => instruction_set().is_ok_and(Isa::has_bf16),
-            Self::Cuda(index) => {
-                open_gpu(index).is_ok_and(|gpu| gpu.supports_dtype(burn::tensor::DType::BF16))
-            }
+            Self::Cuda(index) => cuda::has_bf16(index),
         };
         if has_bf16 { Precision::Bf16 } else { Precision::F32 }
     }
 
-    /// The device with its instruction set, such as `cpu (avx512-bf16)`.
+    /// The device with its instruction set or its model, such as `cpu (avx512-bf16)`.
     pub fn describe(self) -> String {
-        match (self, instruction_set()) {
-            (Self::Cpu, Ok(isa)) => format!("{self} ({})", isa.name()),
-            _ => self.to_string(),
-        }
+        let detail = match self {
+            Self::Cpu => instruction_set().ok().map(|isa| isa.name().into()),
+            Self::Cuda(index) => cuda::name(index),
+        };
+        detail.map_or_else(|| self.to_string(), |detail| format!("{self} ({detail})"))
     }
 }
 
@@ -74,52 +74,18 @@ fn find_instruction_set(asked: &str) -> Result<Isa, Error> {
     })
 }
 
-pub(crate) fn open_gpu(index: usize) -> Result<burn::tensor::Device, Error> {
-    cuda::open(index).map_err(|reason| Error::Unavailable { device: Device::Cuda(index), reason })
-}
-
-/// burn and cudarc panic on a missing library, so each is looked for before it is used.
+/// For the reference layers. burn-cuda compiles its kernels against the toolkit's headers.
 #[cfg(feature = "cuda")]
-#[allow(unsafe_code)]
-mod cuda {
-    pub fn count() -> Result<usize, String> {
-        // SAFETY: this only opens NVIDIA's library, whose initialisers have no preconditions.
-        if !unsafe { cudarc::driver::sys::is_culib_present() } {
-            return Err("there is no NVIDIA driver (libcuda); install it or use the CPU".into());
-        }
-        let count = cudarc::driver::CudaContext::device_count().map_err(|error| {
-            format!("the NVIDIA driver did not start ({error}); try nvidia-smi")
-        })?;
-        Ok(count as usize)
+pub(crate) fn burn_device(index: usize) -> Result<burn::tensor::Device, &'static str> {
+    if !cubecl_cuda::install::cuda_path().is_some_and(|path| path.join("include").is_dir()) {
+        return Err("the reference layers need the CUDA headers, so install them or set CUDA_PATH");
     }
-
-    pub fn open(index: usize) -> Result<burn::tensor::Device, String> {
-        let count = count()?;
-        if index >= count {
-            return Err(format!("the driver shows {count} GPUs, numbered from 0"));
-        }
-        // SAFETY: as above.
-        if !unsafe { cudarc::nvrtc::sys::is_culib_present() } {
-            return Err("libnvrtc is missing; install it, or add it to LD_LIBRARY_PATH".into());
-        }
-        if !cubecl_cuda::install::cuda_path().is_some_and(|path| path.join("include").is_dir()) {
-            return Err("the CUDA headers are missing; install them, or set CUDA_PATH".into());
-        }
-        Ok(burn::tensor::Device::cuda(index))
-    }
+    Ok(burn::tensor::Device::cuda(index))
 }
 
 #[cfg(not(feature = "cuda"))]
-mod cuda {
-    const ABSENT: &str = "this build has no CUDA support; build with `--features cuda`";
-
-    pub fn count() -> Result<usize, String> {
-        Err(ABSENT.into())
-    }
-
-    pub fn open(_index: usize) -> Result<burn::tensor::Device, String> {
-        Err(ABSENT.into())
-    }
+pub(crate) fn burn_device(_index: usize) -> Result<burn::tensor::Device, &'static str> {
+    Err("a build with `--features cuda` would run the reference layers instead")
 }
 
 #[cfg(test)]

@@ -14,6 +14,11 @@ pub enum Error {
 
     #[error("cannot use {device}: {reason}")]
     Unavailable { device: Device, reason: String },
+    #[error(
+        "the GPU is out of memory; put fewer images in a lane with more --lanes or a smaller \
+         --batch, lower --size, or stop other programs on it"
+    )]
+    DeviceMemory,
     #[error("the device failed: {0}")]
     Execution(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error(

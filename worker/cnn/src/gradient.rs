@@ -18,7 +18,7 @@ use crate::network::{Network, Norm};
 use crate::spec::with_element;
 use crate::{Error, Precision};
 
-const HEADER_BYTES: usize = 64;
+pub const HEADER_BYTES: usize = 64;
 const VALUES_PER_TASK: usize = 1 << 16;
 /// What one connection to S3 moves in about the time that a request takes anyway.
 const PIECE_BYTES: usize = 4 << 20;
@@ -74,16 +74,36 @@ impl Piece {
 /// A node of a fixed binary tree over a batch's lanes. Its memory is reused once it is dropped.
 pub struct Gradient {
     bytes: Buffer<u8>,
-    values_start: usize,
-    precision: Precision,
+    layout: Layout,
     isa: Isa,
+}
+
+/// The shape of a network's gradients.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Layout {
+    pub statistics: usize,
+    pub parameters: usize,
+    pub precision: Precision,
+}
+
+impl Layout {
+    pub fn of(&Network { statistics, parameters, precision, .. }: &Network) -> Self {
+        Self { statistics, parameters, precision }
+    }
+
+    pub fn values_start(self) -> usize {
+        HEADER_BYTES + self.statistics * size_of::<f32>()
+    }
+
+    pub fn bytes(self) -> usize {
+        self.values_start() + self.parameters * self.precision.bytes()
+    }
 }
 
 impl Gradient {
     /// A gradient of `samples` samples whose statistics and values are still to be written.
-    pub(crate) fn unfilled(network: &Network, isa: Isa, pool: &Pool, samples: u32) -> Self {
-        let (len, values_start, precision) = layout(network);
-        let mut gradient = Self { bytes: pool.take(len), values_start, precision, isa };
+    pub(crate) fn unfilled(layout: Layout, isa: Isa, pool: &Pool, samples: u32) -> Self {
+        let mut gradient = Self { bytes: pool.take(layout.bytes()), layout, isa };
         gradient.bytes[..HEADER_BYTES].fill(0);
         gradient.header_mut().samples = samples;
         gradient
@@ -96,9 +116,9 @@ impl Gradient {
     /// If the two belong to different networks.
     pub fn add(&mut self, other: &Gradient) {
         assert_eq!(self.layout(), other.layout(), "gradients of different networks");
-        let (isa, piece) = (self.isa, Piece::Values(self.precision));
-        let (head, values) = self.bytes.split_at_mut(self.values_start);
-        let (other_head, terms) = other.bytes.split_at(self.values_start);
+        let (isa, piece) = (self.isa, Piece::Values(self.layout.precision));
+        let (head, values) = self.bytes.split_at_mut(self.layout.values_start());
+        let (other_head, terms) = other.bytes.split_at(self.layout.values_start());
         Piece::Head.add_with(isa, head, other_head);
         let tasks =
             values.par_chunks_mut(4 * VALUES_PER_TASK).zip(terms.par_chunks(4 * VALUES_PER_TASK));
@@ -122,7 +142,7 @@ impl Gradient {
     pub fn is_finite(&self) -> bool {
         self.loss_sum().is_finite()
             && all_finite(self.isa, self.statistics())
-            && with_element!(self.precision, T => all_finite::<T>(self.isa, self.values()))
+            && with_element!(self.layout.precision, T => all_finite::<T>(self.isa, self.values()))
     }
 
     /// The wire form, which [`crate::Replica::read_gradient`] reads.
@@ -132,7 +152,7 @@ impl Gradient {
 
     /// Where its pieces lie in the wire form.
     pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        Piece::ranges(self.values_start, self.bytes.len())
+        Piece::ranges(self.layout.values_start(), self.bytes.len())
     }
 
     pub(crate) fn clear(&mut self) {
@@ -151,16 +171,12 @@ impl Gradient {
         Ok(())
     }
 
-    pub(crate) fn check_fits(&self, network: &Network) -> Result<(), Error> {
-        if self.layout() != layout(network) {
-            let (found, expected) = (self.bytes.len(), layout(network).0);
-            return Err(Error::GradientLength { found, expected });
-        }
-        Ok(())
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
     }
 
     pub(crate) fn precision(&self) -> Precision {
-        self.precision
+        self.layout.precision
     }
 
     pub(crate) fn set_score(&mut self, loss_sum: f64, correct: u32) {
@@ -189,7 +205,7 @@ impl Gradient {
     }
 
     pub(crate) fn set_values(&mut self, place: Range<usize>, values: &[f32]) {
-        with_element!(self.precision, T => {
+        with_element!(self.layout.precision, T => {
             for (to, &value) in self.values_mut::<T>()[place].iter_mut().zip(values) {
                 // A GPU's NaN has every bit set, and would round to zero.
                 *to = T::narrow(if value.is_nan() { f32::NAN } else { value });
@@ -198,19 +214,19 @@ impl Gradient {
     }
 
     pub(crate) fn statistics(&self) -> &[f32] {
-        bytemuck::cast_slice(&self.bytes[HEADER_BYTES..self.values_start])
+        bytemuck::cast_slice(&self.bytes[HEADER_BYTES..self.layout.values_start()])
     }
 
     pub(crate) fn values<T: Element>(&self) -> &[T] {
-        bytemuck::cast_slice(&self.bytes[self.values_start..])
+        bytemuck::cast_slice(&self.bytes[self.layout.values_start()..])
     }
 
     pub(crate) fn values_mut<T: Element>(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.bytes[self.values_start..])
+        bytemuck::cast_slice_mut(&mut self.bytes[self.layout.values_start()..])
     }
 
     fn statistics_mut(&mut self) -> &mut [f32] {
-        bytemuck::cast_slice_mut(&mut self.bytes[HEADER_BYTES..self.values_start])
+        bytemuck::cast_slice_mut(&mut self.bytes[HEADER_BYTES..self.layout.values_start()])
     }
 
     fn header(&self) -> &Header {
@@ -221,8 +237,8 @@ impl Gradient {
         bytemuck::from_bytes_mut(&mut self.bytes[..size_of::<Header>()])
     }
 
-    fn layout(&self) -> (usize, usize, Precision) {
-        (self.bytes.len(), self.values_start, self.precision)
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout
     }
 }
 
@@ -233,13 +249,6 @@ impl fmt::Debug for Gradient {
             .field("loss_sum", &self.loss_sum())
             .finish_non_exhaustive()
     }
-}
-
-/// The length in bytes of a network's gradients, where their values start, and their type.
-fn layout(network: &Network) -> (usize, usize, Precision) {
-    let start = HEADER_BYTES + network.statistics * size_of::<f32>();
-    let value_bytes = with_element!(network.precision, T => size_of::<T>());
-    (start + network.parameters * value_bytes, start, network.precision)
 }
 
 /// On bytes, since those that come from a store have no alignment.

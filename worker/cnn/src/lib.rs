@@ -1,16 +1,18 @@
 //! fieldmark's networks, tuned layers and optimisers.
 //!
 //! A [`Replica`] trains: it turns each [`Lane`] of a batch into a [`Gradient`], and applies their
-//! sum. A [`Classifier`] runs the model that it leaves. All parallel work runs on the current rayon
+//! [`Sum`]. A [`Classifier`] runs the model that it leaves. All parallel work runs on the current rayon
 //! pool, and on the CPU no result depends on that pool's size.
 
 mod boxes;
 mod classifier;
+mod cuda;
 mod device;
 mod error;
 mod formats;
 mod gradient;
 mod kernels;
+mod lane;
 mod layers;
 mod loss;
 mod models;
@@ -18,6 +20,7 @@ mod network;
 mod optimizer;
 mod replica;
 mod spec;
+mod sum;
 mod weights;
 
 pub use boxes::{BOX_OUTPUTS, Edges, read_box};
@@ -26,5 +29,7 @@ pub use device::Device;
 pub use error::Error;
 pub use formats::check_pretrained;
 pub use gradient::{Gradient, Piece};
-pub use replica::{Lane, Position, Replica, Targets};
+pub use lane::{Lane, Position, Targets};
+pub use replica::Replica;
 pub use spec::{Architecture, NetworkSpec, Optimizer, Precision, TrainSpec};
+pub use sum::Sum;

@@ -18,22 +18,25 @@
 //! bit. Values too small to matter are set to zero by comparison, the same way everywhere, before
 //! they become the subnormal numbers that slow some processors a hundredfold.
 
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use crate::kernels::simd::vectorized;
 use crate::kernels::{Buffer, Element, Isa, Pool};
-use crate::network::{Network, Role};
+use crate::network::{Network, Role, TensorSpec};
 use crate::spec::with_element;
 use crate::weights::Weights;
-use crate::{Gradient, Optimizer, Position, Precision, TrainSpec};
+use crate::{Gradient, Optimizer, Position, Precision, Sum, TrainSpec};
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
-const EPSILON: f32 = 1e-8;
+pub const EPSILON: f32 = 1e-8;
 const MOMENTUM: f64 = 0.9;
 const OUTER_MOMENTUM: f64 = 0.8;
 /// A lane's own gradients move a parameter by no more than this many of AdamW's outer rates.
-const REACH: f32 = 3.0;
+pub const REACH: f32 = 3.0;
 /// What a step keeps of the running statistics.
 const STATISTICS_KEPT: f64 = 0.9;
 const VALUES_PER_TASK: usize = 1 << 15;
@@ -74,6 +77,7 @@ impl OptimizerState {
             if self.sync_every > 1 { (OUTER_MOMENTUM, OUTER_MOMENTUM) } else { (BETA_1, MOMENTUM) };
         let beta_2 = power(BETA_2, self.sync_every.into());
         let outer_rate = rate * span.min(2.0 * span.sqrt());
+        let kept = power(STATISTICS_KEPT, self.sync_every.into());
         Step {
             per_sample: 1.0 / samples as f32,
             rate: (rate * span) as f32,
@@ -83,7 +87,14 @@ impl OptimizerState {
             first: [beta_1 as f32, (1.0 - beta_1) as f32],
             second: [beta_2 as f32, (1.0 - beta_2) as f32],
             momentum: [momentum as f32, ((1.0 - momentum) / (1.0 - MOMENTUM)) as f32],
+            statistics: [kept as f32, (1.0 - kept) as f32],
         }
+    }
+
+    /// Counts one more step, and returns its constants.
+    pub fn advance(&mut self, rate: f32, samples: u32) -> Step {
+        self.steps += 1;
+        self.constants(self.steps, rate, samples)
     }
 
     pub fn step(
@@ -92,19 +103,16 @@ impl OptimizerState {
         network: &Network,
         weights: &mut Weights,
         total: &Gradient,
-        rate: f32,
+        step: Step,
     ) {
         let current =
             [&weights.parameters].into_iter().chain(self.moments.iter().map(|(_, moment)| moment));
         for ((_, previous), current) in self.previous.iter_mut().zip(current) {
             previous.copy_from_slice(current);
         }
-        self.steps += 1;
-        let step = self.constants(self.steps, rate, total.samples());
-        let kept = power(STATISTICS_KEPT, self.sync_every.into());
         for (running, sum) in weights.statistics.iter_mut().zip(total.statistics()) {
             let mean = sum * step.per_sample;
-            *running = flush(kept as f32 * *running + (1.0 - kept) as f32 * mean, 1e-30);
+            *running = flush(step.statistics[0] * *running + step.statistics[1] * mean, 1e-30);
         }
         with_element!(total.precision(), T => {
             let tasks = self.tasks::<T>(network, &mut weights.parameters, total.values());
@@ -112,45 +120,56 @@ impl OptimizerState {
         });
     }
 
-    /// The parameters at which a lane takes its next step. They are in `moved` if it has moved.
+    /// Whether a lane starts from the previous arrays, and how it has moved from there, if at all.
+    pub fn shift(&self, position: &Position) -> (bool, Option<Shift>) {
+        let is_behind = position.is_behind && self.steps > 0 && !self.previous.is_empty();
+        let steps = self.steps - u64::from(is_behind);
+        // Before the first step there are no moments to move by.
+        if steps == 0 || position.is_start() {
+            return (is_behind, None);
+        }
+        let step = self.constants(steps, position.rate, position.sum.map_or(1, Sum::samples));
+        let along = position.steps as f32 / self.sync_every as f32;
+        let (lead, own) = (f32::from(u8::from(position.is_early)) + along, along * step.per_sample);
+        let (lead, own, rate) = match self.moments.len() {
+            2 => (lead * step.first[0] * step.adam_rate, own * step.first[1], step.outer_rate),
+            _ => (lead * step.momentum[0], own * step.momentum[1], step.rate),
+        };
+        (is_behind, Some(Shift { lead, own, rate, root_correction: step.root_correction }))
+    }
+
+    /// The parameters at which a lane takes its next step, given its position's sum. They are in
+    /// `moved` if it has moved.
     pub fn locate<'a>(
         &'a self,
         isa: Isa,
         weights: &'a Weights,
         position: &Position,
+        sum: Option<&Gradient>,
         moved: &'a mut [f32],
     ) -> &'a [f32] {
-        let (start, moments, steps) = match &self.previous[..] {
-            [(_, start), moments @ ..] if position.is_behind && self.steps > 0 => {
-                (start, moments, self.steps - 1)
-            }
-            _ => (&weights.parameters, &self.moments[..], self.steps),
+        let (is_behind, shift) = self.shift(position);
+        let (start, moments) = match &self.previous[..] {
+            [(_, start), moments @ ..] if is_behind => (start, moments),
+            _ => (&weights.parameters, &self.moments[..]),
         };
-        // Before the first step there are no moments to move by.
-        if steps == 0 || position.is_start() {
-            return start;
-        }
-        let step = self.constants(steps, position.rate, position.sum.map_or(1, Gradient::samples));
-        let along = position.steps as f32 / self.sync_every as f32;
-        let (lead, own) = (f32::from(u8::from(position.is_early)) + along, along * step.per_sample);
-        with_element!(position.sum.map_or(Precision::F32, Gradient::precision), T => {
+        let Some(Shift { lead, own, rate, root_correction }) = shift else { return start };
+        with_element!(sum.map_or(Precision::F32, Gradient::precision), T => {
             let none = [T::narrow(0.0); VALUES_PER_TASK];
             moved.par_chunks_mut(VALUES_PER_TASK).enumerate().for_each(|(task, moved)| {
                 let from = task * VALUES_PER_TASK..;
-                let sums = position.sum.map_or(&none[..], |sum| &sum.values::<T>()[from.clone()]);
+                let sums = sum.map_or(&none[..], |sum| &sum.values::<T>()[from.clone()]);
                 let values = moved.iter_mut().zip(&start[from.clone()]).zip(sums).zip(&moments[0].1[from.clone()]);
                 match moments.get(1) {
                     Some((_, second)) => vectorized!(isa, {
-                        let (lead, own) = (lead * step.first[0] * step.adam_rate, own * step.first[1]);
                         for ((((to, w), sum), m), v) in values.zip(&second[from]) {
-                            let scale = 1.0 / (v.sqrt() * step.root_correction + EPSILON);
-                            *to = w - lead * m * scale - step.outer_rate * (own * sum.widen() * scale).clamp(-REACH, REACH);
+                            let scale = 1.0 / (v.sqrt() * root_correction + EPSILON);
+                            *to = w - lead * m * scale - rate * (own * sum.widen() * scale).clamp(-REACH, REACH);
                         }
                     }),
                     None => vectorized!(isa, {
-                        let (lead, own) = (lead * step.momentum[0], own * step.momentum[1]);
                         for (((to, w), sum), m) in values {
-                            *to = w - step.rate * (lead * m + own * sum.widen());
+                            *to = w - rate * (lead * m + own * sum.widen());
                         }
                     }),
                 }
@@ -159,7 +178,23 @@ impl OptimizerState {
         moved
     }
 
-    /// Cuts the arrays into runs that lie within one tensor.
+    /// Cuts the parameters into runs that lie within one tensor, each with its decay.
+    pub fn runs<'a>(
+        &self,
+        network: &'a Network,
+        most: usize,
+    ) -> impl Iterator<Item = (Range<usize>, f32)> + use<'a> {
+        let decay = self.weight_decay;
+        let tensors = network.tensors.iter().filter(|tensor| tensor.role != Role::Statistic);
+        tensors.flat_map(move |TensorSpec { role, place, .. }| {
+            let decay = if *role == Role::PerChannel { 0.0 } else { decay };
+            place
+                .clone()
+                .step_by(most)
+                .map(move |start| (start..place.end.min(start + most), decay))
+        })
+    }
+
     fn tasks<'a, T>(
         &'a mut self,
         network: &Network,
@@ -167,32 +202,26 @@ impl OptimizerState {
         mut gradient: &'a [T],
     ) -> Vec<Task<'a, T>> {
         const FITS: &str = "the arrays hold every parameter";
+        let runs = self.runs(network, VALUES_PER_TASK);
         let mut moments = self.moments.iter_mut().map(|(_, values)| &mut values[..]);
         let (mut first, mut second) = (moments.next().expect(FITS), moments.next());
-        let mut tasks = Vec::new();
-        for tensor in &network.tensors {
-            let decay = match tensor.role {
-                Role::Weight(_) => self.weight_decay,
-                Role::PerChannel => 0.0,
-                Role::Statistic => continue,
-            };
-            for start in tensor.place.clone().step_by(VALUES_PER_TASK) {
-                let run = ..VALUES_PER_TASK.min(tensor.place.end - start);
-                tasks.push(Task {
-                    decay,
-                    gradient: gradient.split_off(run).expect(FITS),
-                    weights: weights.split_off_mut(run).expect(FITS),
-                    first: first.split_off_mut(run).expect(FITS),
-                    second: second.as_mut().map(|rest| rest.split_off_mut(run).expect(FITS)),
-                });
+        Vec::from_iter(runs.map(|(run, decay)| {
+            let run = ..run.len();
+            Task {
+                decay,
+                gradient: gradient.split_off(run).expect(FITS),
+                weights: weights.split_off_mut(run).expect(FITS),
+                first: first.split_off_mut(run).expect(FITS),
+                second: second.as_mut().map(|rest| rest.split_off_mut(run).expect(FITS)),
             }
-        }
-        tasks
+        }))
     }
 }
 
-#[derive(Clone, Copy)]
-struct Step {
+/// As in optimizer.cu.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Step {
     per_sample: f32,
     /// `Hη`
     rate: f32,
@@ -206,6 +235,18 @@ struct Step {
     first: [f32; 2],
     second: [f32; 2],
     momentum: [f32; 2],
+    statistics: [f32; 2],
+}
+
+/// How a lane has moved. As in optimizer.cu.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Shift {
+    /// The weights of the first moment, and of the lane's own sum.
+    lead: f32,
+    own: f32,
+    rate: f32,
+    root_correction: f32,
 }
 
 struct Task<'a, T> {
@@ -293,7 +334,8 @@ mod tests {
 
     /// A lane of two samples, whose norm saw four values with mean 1 and biased variance 3.
     fn lane(network: &Network, isa: Isa, sums: &[f32]) -> Gradient {
-        let mut lane = Gradient::unfilled(network, isa, &Pool::default(), 2);
+        let mut lane =
+            Gradient::unfilled(crate::gradient::Layout::of(network), isa, &Pool::default(), 2);
         let norm = network.convolutions().next().unwrap().norm.as_ref();
         lane.set_statistics(norm.unwrap(), &[1.0; 37], &[3.0; 37], 4);
         lane.set_values(0..network.parameters, sums);
@@ -312,7 +354,8 @@ mod tests {
             weights.parameters.fill(0.5);
             for (step, mean) in [0.25, -1.0, 0.5].into_iter().enumerate() {
                 let total = lane(&network, isa, &vec![2.0 * mean; network.parameters]);
-                state.step(isa, &network, &mut weights, &total, 0.1);
+                let constants = state.advance(0.1, 2);
+                state.step(isa, &network, &mut weights, &total, constants);
                 for spec in &network.tensors {
                     let moved = [0.1, 0.19, 0.271][step];
                     let expected = match spec.role {
@@ -335,15 +378,18 @@ mod tests {
             let (mut state, mut weights) =
                 (state(optimizer, &network, 4), Weights::zeros(&network));
             let sum = lane(&network, isa, &vec![0.5; network.parameters]);
+            let own = Sum::from(lane(&network, isa, &vec![0.5; network.parameters]));
             let locate = |state: &OptimizerState, weights: &Weights, is_behind| {
                 let position =
-                    Position { is_early: true, is_behind, sum: Some(&sum), steps: 1, rate: 0.1 };
-                state.locate(isa, weights, &position, &mut vec![0.0; network.parameters]).to_vec()
+                    Position { is_early: true, is_behind, sum: Some(&own), steps: 1, rate: 0.1 };
+                let mut moved = vec![0.0; network.parameters];
+                state.locate(isa, weights, &position, Some(&sum), &mut moved).to_vec()
             };
             for step in 0..3 {
                 let early = locate(&state, &weights, false);
                 assert!(step == 0 || early[0] < weights.parameters[0], "it moves downhill");
-                state.step(isa, &network, &mut weights, &sum, 0.1);
+                let constants = state.advance(0.1, 2);
+                state.step(isa, &network, &mut weights, &sum, constants);
                 assert!(
                     early == locate(&state, &weights, true)
                         && early != locate(&state, &weights, false)
@@ -366,7 +412,8 @@ mod tests {
             for _ in 0..3 {
                 let mut total = lane(&network, isa, &draw());
                 total.add(&lane(&network, isa, &draw()));
-                state.step(isa, &network, &mut weights, &total, 0.01);
+                let constants = state.advance(0.01, 4);
+                state.step(isa, &network, &mut weights, &total, constants);
                 sums.extend_from_slice(total.as_bytes());
             }
             (weights.sha256(), sums)

@@ -3,57 +3,27 @@
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rayon::prelude::*;
+
 use crate::device::instruction_set;
+use crate::gradient::Layout;
 use crate::kernels::{Buffer, Isa, Pool};
-use crate::layers::{self, Engine, Purpose};
+use crate::layers::{self, Engine, Form, Purpose};
 use crate::network::Network;
 use crate::optimizer::OptimizerState;
+use crate::sum::Place;
 use crate::weights::Weights;
-use crate::{BOX_OUTPUTS, Device, Edges, Error, Gradient, TrainSpec, formats, models};
-
-/// A fixed part of a batch, with its own batch-norm statistics.
-#[derive(Clone, Copy)]
-pub struct Lane<'a> {
-    /// `[samples, side, side, 3]`, RGB.
-    pub pixels: &'a [u8],
-    pub targets: Targets<'a>,
-    /// One a sample.
-    pub dropout_seeds: &'a [u64],
-}
-
-/// What a lane should give, one a sample.
-#[derive(Clone, Copy)]
-pub enum Targets<'a> {
-    Classes(&'a [u32]),
-    /// For a network of [`BOX_OUTPUTS`] classes.
-    Boxes(&'a [Edges]),
-}
-
-/// How far a lane has come in a round of local steps.
-#[derive(Clone, Copy, Default)]
-pub struct Position<'a> {
-    /// Whether it starts from a forecast, made before the last round's update was known.
-    pub is_early: bool,
-    /// Whether that update has been applied since.
-    pub is_behind: bool,
-    /// Its gradients so far, which have moved it from there.
-    pub sum: Option<&'a Gradient>,
-    pub steps: u32,
-    pub rate: f32,
-}
-
-impl Position<'_> {
-    pub(crate) fn is_start(&self) -> bool {
-        !self.is_early && self.sum.is_none()
-    }
-}
+use crate::{Device, Error, Gradient, Lane, Position, Sum, TrainSpec, cuda, formats, models};
 
 /// One device.
-struct Seat {
-    engine: Box<dyn Engine>,
-    /// The step whose weights it holds, if it holds them unmoved.
-    holds: Option<u64>,
-    moved: Buffer<f32>,
+enum Seat {
+    Burn {
+        engine: Box<dyn Engine>,
+        /// The step whose weights it holds, if it holds them unmoved.
+        holds: Option<u64>,
+        moved: Buffer<f32>,
+    },
+    Cuda(Box<cuda::Trainer>),
 }
 
 /// Weights, running statistics and optimiser state. Replicas that apply the same gradients stay
@@ -61,11 +31,11 @@ struct Seat {
 pub struct Replica {
     spec: TrainSpec,
     network: Network,
+    /// With the optimiser's arrays, out of date while [the GPUs hold the state](Self::is_on_gpus).
     weights: Weights,
     optimizer: OptimizerState,
     isa: Isa,
-    /// The devices that no lane is on.
-    seats: Mutex<Vec<Seat>>,
+    seats: Vec<Mutex<Seat>>,
     gradients: Pool,
 }
 
@@ -76,7 +46,7 @@ impl Replica {
         devices: &[Device],
         pretrained: Option<&[u8]>,
     ) -> Result<Self, Error> {
-        let mut replica = Self::blank(spec, devices)?;
+        let mut replica = Self::blank(spec)?;
         let (network, weights) = (&replica.network, &mut replica.weights);
         let mut fresh = &network.tensors[..];
         if let Some(bytes) = pretrained {
@@ -84,54 +54,80 @@ impl Replica {
             fresh = &fresh[network.backbone().len()..];
         }
         weights.initialise(fresh, spec.seed);
-        Ok(replica)
+        replica.seated(devices)
     }
 
     /// Carries on from a [`Replica::snapshot`], taken on any device.
     pub fn restore(spec: &TrainSpec, devices: &[Device], snapshot: &[u8]) -> Result<Self, Error> {
-        let mut replica = Self::blank(spec, devices)?;
+        let mut replica = Self::blank(spec)?;
         formats::read_snapshot(snapshot, &mut replica.weights, &mut replica.optimizer)?;
-        Ok(replica)
+        replica.seated(devices)
     }
 
-    fn blank(spec: &TrainSpec, devices: &[Device]) -> Result<Self, Error> {
+    fn blank(spec: &TrainSpec) -> Result<Self, Error> {
         let (decay, smoothing) = (spec.weight_decay, spec.label_smoothing);
         require_non_negative("weight decay", decay)?;
         let in_range = (0.0..=1.0).contains(&smoothing);
         Error::require(in_range, "label smoothing", "from 0 to 1", smoothing.into())?;
         let network = models::build(&spec.network)?;
-        let isa = instruction_set()?;
-        let seat = |&device| {
-            Ok(Seat {
-                engine: layers::engine(device, isa, Purpose::Training)?,
-                holds: None,
-                moved: Pool::default().take(network.parameters),
-            })
-        };
         Ok(Self {
             spec: *spec,
-            seats: devices.iter().map(seat).collect::<Result<Vec<_>, Error>>()?.into(),
+            seats: Vec::new(),
             weights: Weights::zeros(&network),
             optimizer: OptimizerState::new(spec, network.parameters),
             network,
-            isa,
+            isa: instruction_set()?,
             gradients: Pool::default(),
         })
     }
 
+    fn seated(mut self, devices: &[Device]) -> Result<Self, Error> {
+        let Self { network, weights, optimizer, isa, .. } = &self;
+        let seat = |&device| {
+            Ok(Mutex::new(match layers::form(device, *isa, Purpose::Training, network)? {
+                Form::Burn(engine) => Seat::Burn {
+                    engine,
+                    holds: None,
+                    moved: Pool::default().take(network.parameters),
+                },
+                Form::Cuda(index) => {
+                    Seat::Cuda(cuda::Trainer::new(index, network, weights, optimizer)?.into())
+                }
+            }))
+        };
+        self.seats = devices.par_iter().map(seat).collect::<Result<_, Error>>()?;
+        Ok(self)
+    }
+
+    /// Whether GPUs alone hold the state. Then work is only queued, and the lanes of one call run
+    /// as one batch.
+    pub fn is_on_gpus(&self) -> bool {
+        self.seats.iter().all(|seat| matches!(*lock(seat), Seat::Cuda(_)))
+    }
+
+    fn fetch(&mut self, with_optimizer: bool) -> Result<(), Error> {
+        let is_stale = self.is_on_gpus();
+        match &*lock(&self.seats[0]) {
+            Seat::Cuda(gpu) if is_stale => {
+                gpu.fetch(&mut self.weights, with_optimizer.then_some(&mut self.optimizer))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The whole state. Equal replicas give equal bytes.
-    pub fn snapshot(&self) -> Vec<u8> {
-        formats::write_snapshot(&self.weights, &self.optimizer)
+    pub fn snapshot(&mut self) -> Result<Vec<u8>, Error> {
+        self.fetch(true).map(|()| formats::write_snapshot(&self.weights, &self.optimizer))
     }
 
     /// Parameters and running statistics as f32 safetensors, in timm's names and layouts.
-    pub fn model(&self) -> Vec<u8> {
-        formats::write_model(&self.network, &self.weights)
+    pub fn model(&mut self) -> Result<Vec<u8>, Error> {
+        self.fetch(false).map(|()| formats::write_model(&self.network, &self.weights))
     }
 
     /// The digest of the parameters and running statistics alone.
-    pub fn weights_sha256(&self) -> [u8; 32] {
-        self.weights.sha256()
+    pub fn weights_sha256(&mut self) -> Result<[u8; 32], Error> {
+        self.fetch(false).map(|()| self.weights.sha256())
     }
 
     /// How many gradients have been applied.
@@ -139,79 +135,95 @@ impl Replica {
         self.optimizer.steps
     }
 
-    /// The gradient of the loss summed over a lane, which is zero for an empty one. The replica's
-    /// state does not change.
-    ///
-    /// # Panics
-    /// If more threads call it at once than there are devices.
-    pub fn gradient(&self, lane: &Lane, position: &Position) -> Result<Gradient, Error> {
-        let images = self.network.count_images(lane.pixels)?;
-        let (classes, seeds) = (self.network.classes, lane.dropout_seeds.len());
-        let labels = match lane.targets {
-            Targets::Classes(labels) => {
-                if let Some(&label) = labels.iter().find(|&&label| label as usize >= classes) {
-                    return Err(Error::Label { label, classes });
-                }
-                labels.len()
-            }
-            Targets::Boxes(boxes) => {
-                Error::require(
-                    classes == BOX_OUTPUTS,
-                    "a box regressor's outputs",
-                    "5",
-                    classes as f64,
-                )?;
-                boxes.len()
-            }
+    /// The gradient of the loss summed over lanes that stand at one position, which is zero if they
+    /// are empty. `device` counts among the replica's own. The replica's state does not change.
+    pub fn gradient(
+        &self,
+        device: usize,
+        lanes: &[Lane],
+        position: &Position,
+    ) -> Result<Sum, Error> {
+        lanes.iter().try_for_each(|lane| lane.check(&self.network))?;
+        let lanes = Vec::from_iter(lanes.iter().copied().filter(|lane| lane.images() > 0));
+        let smoothing = self.spec.label_smoothing;
+        let Some((first, others)) = lanes.split_first() else {
+            let mut zero = self.unfilled(0);
+            zero.clear();
+            return Ok(zero.into());
         };
-        if labels != images || seeds != images {
-            return Err(Error::Lane { images, labels, seeds });
+        match &mut *lock(&self.seats[device]) {
+            Seat::Cuda(gpu) => {
+                let sum = gpu.gradient(&self.optimizer, &lanes, position, smoothing)?;
+                Ok(Sum(Place::Gpu(sum, self.gradients.clone())))
+            }
+            Seat::Burn { engine, holds, moved } => {
+                let wanted = position.is_start().then_some(self.steps());
+                if wanted.is_none() || *holds != wanted {
+                    let mut load = |sum: Option<&Gradient>| {
+                        let at =
+                            self.optimizer.locate(self.isa, &self.weights, position, sum, moved);
+                        engine.load(&self.network, at);
+                    };
+                    match position.sum {
+                        Some(sum) => sum.on_host(|sum| load(Some(sum)))?,
+                        None => load(None),
+                    }
+                    *holds = wanted;
+                }
+                let of = |lane: &Lane| {
+                    engine.gradient(&self.network, lane, smoothing, self.unfilled(lane.images()))
+                };
+                let mut sum = of(first)?;
+                others.iter().try_for_each(|lane| of(lane).map(|term| sum.add(&term)))?;
+                Ok(sum.into())
+            }
         }
-        let mut gradient =
-            Gradient::unfilled(&self.network, self.isa, &self.gradients, images as u32);
-        if images == 0 {
-            gradient.clear();
-            return Ok(gradient);
-        }
-        let mut seat = self.seats().pop().expect("a device is free");
-        let wanted = position.is_start().then_some(self.steps());
-        if wanted.is_none() || seat.holds != wanted {
-            let parameters =
-                self.optimizer.locate(self.isa, &self.weights, position, &mut seat.moved);
-            seat.engine.load(&self.network, parameters);
-            seat.holds = wanted;
-        }
-        let gradient =
-            seat.engine.gradient(&self.network, lane, self.spec.label_smoothing, gradient);
-        self.seats().push(seat);
-        gradient
     }
 
-    fn seats(&self) -> MutexGuard<'_, Vec<Seat>> {
-        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+    fn unfilled(&self, samples: usize) -> Gradient {
+        Gradient::unfilled(Layout::of(&self.network), self.isa, &self.gradients, samples as u32)
     }
 
     /// Takes one step along the mean of `total`, and moves the running statistics towards the
-    /// lanes' mean. On any error nothing changes.
-    pub fn apply(&mut self, total: &Gradient, learning_rate: f32) -> Result<(), Error> {
-        total.check_fits(&self.network)?;
+    /// lanes' mean. A total that is refused changes nothing.
+    ///
+    /// GPUs do not wait to see whether a total of their own is finite. If [`Sum::loss_sum`] then
+    /// says that it was not, the replica is spoilt.
+    pub fn apply(&mut self, total: &Sum, learning_rate: f32) -> Result<(), Error> {
+        let (found, expected) = (total.layout(), Layout::of(&self.network));
+        if found != expected {
+            return Err(Error::GradientLength { found: found.bytes(), expected: expected.bytes() });
+        }
         require_non_negative("the learning rate", learning_rate)?;
         if total.samples() == 0 {
             return Err(Error::NoSamples);
         }
-        if !total.is_finite() {
+        let is_on_gpus = self.is_on_gpus();
+        let is_queued = is_on_gpus && matches!(total.0, Place::Gpu(..));
+        if !is_queued && !total.on_host(Gradient::is_finite)? {
             return Err(Error::NotFinite);
         }
-        (self.optimizer).step(self.isa, &self.network, &mut self.weights, total, learning_rate);
-        Ok(())
+        let Self { network, weights, optimizer, isa, seats, .. } = self;
+        let step = optimizer.advance(learning_rate, total.samples());
+        if !is_on_gpus {
+            total.on_host(|total| optimizer.step(*isa, network, weights, total, step))?;
+        }
+        seats.par_iter().try_for_each(|seat| match &mut *lock(seat) {
+            Seat::Cuda(gpu) => gpu.step(step, total),
+            Seat::Burn { .. } => Ok(()),
+        })
     }
 
     /// Reads the bytes of [`Gradient::as_bytes`], cut in any way, from any replica of the same network.
     pub fn read_gradient(&self, pieces: &[&[u8]]) -> Result<Gradient, Error> {
-        let mut gradient = Gradient::unfilled(&self.network, self.isa, &self.gradients, 0);
+        let mut gradient = self.unfilled(0);
         gradient.read(pieces)?;
         Ok(gradient)
     }
+}
+
+fn lock(seat: &Mutex<Seat>) -> MutexGuard<'_, Seat> {
+    seat.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Debug for Replica {

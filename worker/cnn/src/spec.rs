@@ -61,6 +61,13 @@ macro_rules! with_element {
 }
 pub(crate) use with_element;
 
+impl Precision {
+    /// Of one value.
+    pub(crate) fn bytes(self) -> usize {
+        with_element!(self, T => size_of::<T>())
+    }
+}
+
 /// Neither optimiser decays norms or biases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Optimizer {

@@ -66,8 +66,12 @@ impl Batch {
     }
 }
 
+fn lane_gradient(replica: &Replica, lane: Lane) -> Result<Gradient, Error> {
+    replica.gradient(0, &[lane], &Position::default())?.into_gradient()
+}
+
 fn gradient(replica: &Replica, spec: &TrainSpec, images: usize, seed: u64) -> Gradient {
-    replica.gradient(&Batch::new(spec, images, seed).lane(), &Position::default()).unwrap()
+    lane_gradient(replica, Batch::new(spec, images, seed).lane()).unwrap()
 }
 
 /// Two lanes, one of them odd.
@@ -75,7 +79,7 @@ fn step(replica: &mut Replica, spec: &TrainSpec, seed: u64) {
     let mut total = gradient(replica, spec, 4, 2 * seed);
     total.add(&gradient(replica, spec, 3, 2 * seed + 1));
     assert_eq!(total.samples(), 7);
-    replica.apply(&total, 1e-3).unwrap();
+    replica.apply(&total.into(), 1e-3).unwrap();
 }
 
 fn floats(file: &[u8], name: &str) -> Vec<f32> {
@@ -103,7 +107,7 @@ fn weights_are_the_same_for_any_thread_count() {
                 pool.unwrap().install(|| {
                     let mut replica = replica(&spec);
                     (0..2).for_each(|seed| step(&mut replica, &spec, seed));
-                    replica.weights_sha256()
+                    replica.weights_sha256().unwrap()
                 })
             });
             assert_eq!(digests, [digests[0]; 3], "{architecture} in {precision:?}");
@@ -115,12 +119,12 @@ fn weights_are_the_same_for_any_thread_count() {
 fn a_gradient_leaves_the_replica_alone_and_survives_the_wire() {
     for precision in PRECISIONS {
         let spec = spec(Architecture::ResNet18, 32, precision);
-        let replica = replica(&spec);
-        let before = replica.snapshot();
+        let mut replica = replica(&spec);
+        let before = replica.snapshot().unwrap();
         let first = gradient(&replica, &spec, 3, 0);
         gradient(&replica, &spec, 5, 1);
         assert!(first.as_bytes() == gradient(&replica, &spec, 3, 0).as_bytes());
-        assert!(before == replica.snapshot());
+        assert!(before == replica.snapshot().unwrap());
 
         let read = replica.read_gradient(&[first.as_bytes()]).unwrap();
         assert!(read.as_bytes() == first.as_bytes());
@@ -135,14 +139,14 @@ fn lanes_without_norms_add_up_to_the_whole_batch() {
     let spec = spec(Architecture::AlexNet, 63, Precision::F32);
     let replica = replica(&spec);
     let batch = Batch::new(&spec, 5, 0);
-    let whole = replica.gradient(&batch.lane(), &Position::default()).unwrap();
+    let whole = lane_gradient(&replica, batch.lane()).unwrap();
     let [mut sum, rest] = [0..2, 2..5].map(|images| {
         let lane = Lane {
             pixels: &batch.pixels[images.start * 63 * 63 * 3..images.end * 63 * 63 * 3],
             targets: Targets::Classes(&batch.labels[images.clone()]),
             dropout_seeds: &batch.seeds[images],
         };
-        replica.gradient(&lane, &Position::default()).unwrap()
+        lane_gradient(&replica, lane).unwrap()
     });
     sum.add(&rest);
     assert_eq!((sum.samples(), sum.correct()), (5, whole.correct()));
@@ -158,12 +162,13 @@ fn a_restored_replica_carries_on_to_the_same_bits() {
         let spec = TrainSpec { optimizer, ..small() };
         let mut original = replica(&spec);
         step(&mut original, &spec, 0);
-        let mut restored = Replica::restore(&spec, &[Device::Cpu], &original.snapshot()).unwrap();
+        let mut restored =
+            Replica::restore(&spec, &[Device::Cpu], &original.snapshot().unwrap()).unwrap();
         assert_eq!(restored.steps(), 1);
         step(&mut original, &spec, 1);
         step(&mut restored, &spec, 1);
-        assert!(original.snapshot() == restored.snapshot());
-        assert!(original.model() == restored.model());
+        assert!(original.snapshot().unwrap() == restored.snapshot().unwrap());
+        assert!(original.model().unwrap() == restored.model().unwrap());
     }
 }
 
@@ -171,9 +176,9 @@ fn a_restored_replica_carries_on_to_the_same_bits() {
 fn a_model_serves_as_pretrained_weights_under_a_fresh_head() {
     let mut first = replica(&small());
     step(&mut first, &small(), 0);
-    let model = first.model();
+    let model = first.model().unwrap();
     check_pretrained(Architecture::ResNet18, &model).unwrap();
-    let second = Replica::new(&small(), &[Device::Cpu], Some(&model)).unwrap().model();
+    let second = Replica::new(&small(), &[Device::Cpu], Some(&model)).unwrap().model().unwrap();
     for name in SafeTensors::deserialize(&model).unwrap().names() {
         let same = floats(&model, name) == floats(&second, name);
         assert_eq!(same, !name.starts_with("fc."), "{name}");
@@ -182,9 +187,9 @@ fn a_model_serves_as_pretrained_weights_under_a_fresh_head() {
 
 #[test]
 fn wrong_files_are_refused_by_name() {
-    let resnet18 = replica(&small());
-    let model = resnet18.model();
-    let resnet34 = replica(&spec(Architecture::ResNet34, 32, Precision::F32)).model();
+    let mut resnet18 = replica(&small());
+    let model = resnet18.model().unwrap();
+    let resnet34 = replica(&spec(Architecture::ResNet34, 32, Precision::F32)).model().unwrap();
     let sgd = TrainSpec { optimizer: Optimizer::Sgd, ..small() };
     let more_classes = NetworkSpec { classes: 9, ..small().network };
     for (result, words) in [
@@ -195,9 +200,12 @@ fn wrong_files_are_refused_by_name() {
         ),
         (check_pretrained(Architecture::AlexNet, &model), "`conv1.weight` has shape [64, 3, 7, 7]"),
         (check_pretrained(Architecture::ResNet18, &model[..model.len() - 1]), "not a whole"),
-        (check_pretrained(Architecture::ResNet18, &resnet18.snapshot()), "`snapshot/1`"),
+        (check_pretrained(Architecture::ResNet18, &resnet18.snapshot().unwrap()), "`snapshot/1`"),
         (Replica::restore(&small(), &[Device::Cpu], &model).map(drop), "`model/1`"),
-        (Replica::restore(&sgd, &[Device::Cpu], &resnet18.snapshot()).map(drop), "`momentum`"),
+        (
+            Replica::restore(&sgd, &[Device::Cpu], &resnet18.snapshot().unwrap()).map(drop),
+            "`momentum`",
+        ),
         (Classifier::load(&more_classes, &[Device::Cpu], &model).map(drop), "`fc.weight`"),
         (Architecture::AlexNet.check_side(62), "63 to"),
     ] {
@@ -211,15 +219,14 @@ fn malformed_lanes_are_errors() {
     let mut replica = replica(&small());
     let batch = Batch::new(&small(), 2, 0);
     let lane = batch.lane();
-    let cut = replica.gradient(&Lane { pixels: &lane.pixels[1..], ..lane }, &Position::default());
+    let cut = lane_gradient(&replica, Lane { pixels: &lane.pixels[1..], ..lane });
     assert!(matches!(cut, Err(Error::Pixels { .. })));
-    let unseeded = replica.gradient(&Lane { dropout_seeds: &[], ..lane }, &Position::default());
+    let unseeded = lane_gradient(&replica, Lane { dropout_seeds: &[], ..lane });
     assert!(matches!(unseeded, Err(Error::Lane { .. })));
-    let mislabelled = replica
-        .gradient(&Lane { targets: Targets::Classes(&[0, 4]), ..lane }, &Position::default());
+    let mislabelled = lane_gradient(&replica, Lane { targets: Targets::Classes(&[0, 4]), ..lane });
     assert!(matches!(mislabelled, Err(Error::Label { label: 4, .. })));
     let empty = gradient(&replica, &small(), 0, 0);
-    assert!(matches!(replica.apply(&empty, 1e-3), Err(Error::NoSamples)));
+    assert!(matches!(replica.apply(&empty.into(), 1e-3), Err(Error::NoSamples)));
 }
 
 #[test]
@@ -229,7 +236,7 @@ fn one_image_with_one_pixel_maps_trains() {
         let mut replica = replica(&spec);
         for seed in 0..3 {
             let total = gradient(&replica, &spec, 1, seed);
-            replica.apply(&total, 1e-3).unwrap();
+            replica.apply(&total.into(), 1e-3).unwrap();
         }
     }
 }
@@ -239,16 +246,16 @@ fn a_gradient_that_is_not_finite_changes_nothing() {
     for precision in PRECISIONS {
         let spec = spec(Architecture::ResNet18, 32, precision);
         let mut replica = replica(&spec);
-        let (good, before) = (gradient(&replica, &spec, 2, 0), replica.snapshot());
+        let (good, before) = (gradient(&replica, &spec, 2, 0), replica.snapshot().unwrap());
         // The top of the loss, of the first statistic, and of the last value.
         for at in [6, 66, good.as_bytes().len() - 2] {
             let mut bytes = good.as_bytes().to_vec();
             bytes[at..at + 2].copy_from_slice(&[0xff, 0x7f]);
             let mut total = replica.read_gradient(&[good.as_bytes()]).unwrap();
             total.add(&replica.read_gradient(&[&bytes]).unwrap());
-            assert!(matches!(replica.apply(&total, 1e-3), Err(Error::NotFinite)));
+            assert!(matches!(replica.apply(&total.into(), 1e-3), Err(Error::NotFinite)));
         }
-        assert!(before == replica.snapshot());
+        assert!(before == replica.snapshot().unwrap());
     }
 }
 
@@ -259,7 +266,7 @@ fn a_diverging_run_is_stopped() {
         let mut replica = replica(&spec);
         let stopped = (0..8).find_map(|seed| {
             let total = gradient(&replica, &spec, 4, seed);
-            replica.apply(&total, 1e20).err()
+            replica.apply(&total.into(), 1e20).err()
         });
         assert!(matches!(stopped, Some(Error::NotFinite)), "{architecture}");
     }
@@ -278,8 +285,9 @@ fn alexnet_learns_from_scratch() {
         let mut replica = replica(&spec);
         let losses = Vec::from_iter((0..40).map(|seed| {
             let total = gradient(&replica, &spec, 8, seed);
-            replica.apply(&total, rate).unwrap();
-            total.loss_sum() / 8.0
+            let loss = total.loss_sum() / 8.0;
+            replica.apply(&total.into(), rate).unwrap();
+            loss
         }));
         // Chance is ln 4 = 1.39, and smoothing leaves at least 0.35.
         assert!(losses[35..].iter().sum::<f64>() / 5.0 < 0.7, "{optimizer:?}: {losses:.2?}");
@@ -293,7 +301,7 @@ fn logits_do_not_depend_on_the_rest_of_the_batch() {
         let mut replica = replica(&spec);
         step(&mut replica, &spec, 0);
         let mut classifier =
-            Classifier::load(&spec.network, &[Device::Cpu], &replica.model()).unwrap();
+            Classifier::load(&spec.network, &[Device::Cpu], &replica.model().unwrap()).unwrap();
         let pixels = Batch::new(&spec, 37, 9).pixels;
         let alone = pixels.chunks(40 * 40 * 3).flat_map(|image| classifier.logits(image).unwrap());
         assert_eq!(Vec::from_iter(alone), classifier.logits(&pixels).unwrap());

@@ -259,6 +259,7 @@ impl Training {
         round.collect(lanes, computed);
         if !round.is_unanimous() {
             // The odd one's gradients have gone into every replica since they were last compared.
+            tracing::warn!("the workers' weights differ, so all go back to the last checkpoint");
             self.evict_all(turn);
             return Err(Setback {
                 pieces: vec![Piece::Agreement { round: saved_round(turn.job()) }],

@@ -9,21 +9,22 @@ mod fused;
 pub mod reference;
 #[cfg(test)]
 mod tests;
+pub mod trial;
 mod tuned;
 
 use burn::tensor::{DType, Tensor, TensorData};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::device::open_gpu;
+use crate::device::burn_device;
 use crate::kernels::Isa;
 use crate::loss::{Loss, cross_entropy};
 use crate::network::{Conv, Layer, Network};
-use crate::{Device, Error, Gradient, Lane, Precision, Targets, boxes::box_loss};
+use crate::{Device, Error, Gradient, Lane, Precision, Targets, boxes::box_loss, cuda};
 
 /// ImageNet's, of RGB values from 0 to 1.
-const PIXEL_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
-const PIXEL_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+pub const PIXEL_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+pub const PIXEL_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
 /// A network's parameters, held in the form that one device computes with.
 pub trait Engine: Send {
@@ -50,11 +51,31 @@ pub enum Purpose {
     Inference,
 }
 
-pub fn engine(device: Device, isa: Isa, purpose: Purpose) -> Result<Box<dyn Engine>, Error> {
-    Ok(match device {
-        Device::Cpu => Box::new(tuned::Tuned::new(isa, purpose)),
-        Device::Cuda(index) => Box::new(reference::Reference::new(open_gpu(index)?)),
-    })
+/// The form of the layers that a device runs.
+pub enum Form {
+    /// The host holds the state, and gets each result back.
+    Burn(Box<dyn Engine>),
+    /// Those of [`cuda`], on the GPU of this number.
+    Cuda(usize),
+}
+
+pub fn form(device: Device, isa: Isa, purpose: Purpose, network: &Network) -> Result<Form, Error> {
+    match device {
+        Device::Cpu => Ok(Form::Burn(Box::new(tuned::Tuned::new(isa, purpose)))),
+        Device::Cuda(index) => gpu_form(index, network.precision, network.statistics > 0),
+    }
+}
+
+/// A GPU whose tuned layers disagree with the reference runs the reference, if this build has it.
+pub fn gpu_form(index: usize, precision: Precision, has_norms: bool) -> Result<Form, Error> {
+    let Err(fault) = cuda::agrees(index, precision, has_norms)? else {
+        return Ok(Form::Cuda(index));
+    };
+    let device = Device::Cuda(index);
+    let unavailable = |reason| Error::Unavailable { device, reason: format!("{fault}; {reason}") };
+    let gpu = burn_device(index).map_err(unavailable)?;
+    tracing::warn!("{device} runs the slow reference layers, since {fault}");
+    Ok(Form::Burn(Box::new(reference::Reference::new(gpu))))
 }
 
 /// The fused layers, for one pass through a network.
@@ -102,7 +123,7 @@ fn forward(
             Layer::MaxPool { padding } => layers.max_pool(x, *padding),
             Layer::ResponseNorm => layers.response_norm(x),
             Layer::Dropout => match dropout_seeds {
-                Some(seeds) => dropout(x, seeds, position as u64),
+                Some(seeds) => dropout(x, seeds, position),
                 None => x,
             },
             Layer::Average => layers.average(x),
@@ -129,16 +150,17 @@ fn objective(
     Ok((loss, (logits * slopes).sum()))
 }
 
-/// A sample's mask depends on its seed and the layer alone.
-fn dropout(x: Tensor<4>, seeds: &[u64], layer: u64) -> Tensor<4> {
-    let [images, height, width, channels] = x.dims();
-    let per_image = height * width * channels;
-    let mut mask = Vec::with_capacity(images * per_image);
-    for &seed in seeds {
-        let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        rng.set_stream(layer);
-        mask.extend((0..per_image).map(|_| (rng.next_u32() & 2) as f32));
-    }
+/// 0 or 2 for each value of a sample. They depend on its seed and the layer's position alone.
+pub fn dropout_factors(seed: u64, layer: usize) -> impl Iterator<Item = u8> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    rng.set_stream(layer as u64);
+    std::iter::repeat_with(move || (rng.next_u32() & 2) as u8)
+}
+
+fn dropout(x: Tensor<4>, seeds: &[u64], layer: usize) -> Tensor<4> {
+    let [_, height, width, channels] = x.dims();
+    let factors = |&seed| dropout_factors(seed, layer).take(height * width * channels);
+    let mask = Vec::from_iter(seeds.iter().flat_map(factors).map(f32::from));
     let mask = Tensor::from_data(TensorData::new(mask, x.dims()), (&x.device(), x.dtype()));
     x * mask
 }

@@ -1,4 +1,4 @@
-//! The layers in stock burn operations. GPUs run these, and tests hold the tuned layers to them.
+//! The layers in stock burn operations. The tuned layers of CPUs and GPUs are held to them.
 //!
 //! In mixed precision, values are rounded to bf16 at the same points as in the tuned layers.
 

@@ -1,100 +1,26 @@
 //! The tuned layers against the reference layers, on every instruction set that this processor has.
 
-use half::bf16;
-use rand::{Rng, RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-
 use super::reference::Reference;
+use super::trial::Trial;
 use super::tuned::Tuned;
 use super::*;
-use crate::kernels::{Element, Pool};
 use crate::models::{self, residual_block};
-use crate::network::{Builder, Filters, Role};
-use crate::weights::Weights;
+use crate::network::{Builder, Filters};
 use crate::{Architecture, NetworkSpec};
-
-struct Outcome {
-    loss: f32,
-    statistics: Vec<f32>,
-    gradient: Vec<f32>,
-    logits: Vec<f32>,
-}
-
-fn run(network: &Network, images: usize, engine: impl Fn(Purpose) -> Box<dyn Engine>) -> Outcome {
-    let mut rng = ChaCha8Rng::seed_from_u64(1);
-    let mut weights = Weights::zeros(network);
-    weights.initialise(&network.tensors, 2);
-    // Norms that start at zero would hide the layers under them.
-    for spec in network.tensors.iter().filter(|spec| !matches!(spec.role, Role::Weight(_))) {
-        (weights.tensor_mut(spec).iter_mut())
-            .for_each(|value| *value += rng.random_range(0.1..0.3));
-    }
-    let mut pixels = vec![0; images * network.image_bytes()];
-    rng.fill_bytes(&mut pixels);
-    let lane = Lane {
-        pixels: &pixels,
-        targets: Targets::Classes(&Vec::from_iter(
-            (0..images).map(|image| (image % network.classes) as u32),
-        )),
-        dropout_seeds: &Vec::from_iter(0..images as u64),
-    };
-
-    // Recycled memory may hold anything, so a value that no layer writes must show.
-    let (isa, pool) = (Isa::available()[0], Pool::default());
-    let mut blank = Gradient::unfilled(network, isa, &pool, 0);
-    blank.read(&[&vec![0xff; blank.as_bytes().len()]]).unwrap();
-    drop(blank);
-    let blank = Gradient::unfilled(network, isa, &pool, images as u32);
-    let mut trainer = engine(Purpose::Training);
-    trainer.load(network, &weights.parameters);
-    let gradient = trainer.gradient(network, &lane, 0.1, blank).unwrap();
-    assert!(gradient.is_finite());
-
-    let folded = network.clone().without_norms();
-    let mut classifier = engine(Purpose::Inference);
-    classifier.load(&folded, &weights.fold_norms(network));
-    Outcome {
-        loss: gradient.loss_sum() as f32,
-        statistics: gradient.statistics().to_vec(),
-        gradient: match network.precision {
-            Precision::F32 => gradient.values().to_vec(),
-            Precision::Bf16 => gradient.values::<bf16>().iter().map(|x| x.widen()).collect(),
-        },
-        logits: classifier.logits(&folded, &pixels).unwrap(),
-    }
-}
 
 /// Holds each tensor's relative error to `tolerances`: one for f32, one for bf16.
 fn compare(build: impl Fn(Precision) -> Network, images: usize, tolerances: [f32; 2]) {
     for (precision, tolerance) in [Precision::F32, Precision::Bf16].into_iter().zip(tolerances) {
         let network = build(precision);
-        let flex = burn::tensor::Device::flex;
-        let expected = run(&network, images, |_| Box::new(Reference::new(flex())));
+        let (trial, flex) = (Trial::new(&network, &[images]), burn::tensor::Device::flex);
+        let expected = trial.run(|_| Box::new(Reference::new(flex()))).unwrap();
         for isa in Isa::available() {
-            let found = run(&network, images, |purpose| Box::new(Tuned::new(isa, purpose)));
-            let mut errors = vec![
-                ("the loss", relative_error(&[found.loss], &[expected.loss])),
-                ("the logits", relative_error(&found.logits, &expected.logits)),
-            ];
-            errors.extend(network.tensors.iter().map(|spec| {
-                let [found, expected] = [&found, &expected].map(|outcome| match spec.role {
-                    Role::Statistic => &outcome.statistics[spec.place.clone()],
-                    _ => &outcome.gradient[spec.place.clone()],
-                });
-                (&spec.name[..], relative_error(found, expected))
-            }));
-            let (name, error) = errors.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
+            let found = trial.run(|purpose| Box::new(Tuned::new(isa, purpose))).unwrap();
+            let (name, error) = trial.worst(&found, &expected);
             println!("{} in {precision:?}: at worst {error:.1e}, in {name}", isa.name());
             assert!(error <= tolerance, "{name} is off by {error}");
         }
     }
-}
-
-fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
-    assert_eq!(found.len(), expected.len());
-    let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-    let size: f32 = expected.iter().map(|value| value * value).sum();
-    (error / size.max(1e-8)).sqrt().abs()
 }
 
 const ONE_LAYER: [f32; 2] = [1e-4, 0.03];
