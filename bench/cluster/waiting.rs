@@ -165,7 +165,7 @@ impl Learner for Replica {
     fn save_model(&mut self, _: &Lease) -> Result<Remainder, Fault> {
         let model = Output::Model {
             card: Blob { key: "none".into(), checksum: 0 },
-            weights_sha256: self.digest(),
+            weights_sha256: self.digest()?,
         };
         Ok(Box::pin(std::future::ready(Ok(model))))
     }
