@@ -87,9 +87,7 @@ def ours(servers: Servers, case: str, seconds: float) -> dict[str, float]:
     last, end = now()
     job = json_of([*servers.fieldmark, "cancel", name])
     wait_until(lambda: json_of([*servers.fieldmark, "status", name])["workers"] == 0)
-    if os.environ.get("SHOW_JOB"):
-        print(job)
-    lanes = job["settings"]["lanes"]
+    lanes = job["lanes"]
     step = [str(servers.folder / "step"), model, "bf16", "224", str(lanes)]
     alone = json_of([*step, str(int(batch) // lanes)])
     return {

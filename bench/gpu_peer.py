@@ -18,7 +18,7 @@ import timm
 import torch
 from peer import DEVIATION, MEAN, Crops, Sample, read_splits, zoom_window
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, RandomSampler
+from torch.utils.data import DataLoader, Dataset, RandomSampler, default_collate
 from torchvision.io import ImageReadMode, decode_jpeg, read_file
 
 SIDE = 224
@@ -41,12 +41,22 @@ class TorchvisionCrops(Crops):
         return crop.flip(2) if random.random() < 0.5 else crop, sample.label
 
 
+def channels_last(samples: list[tuple[Tensor, int]]) -> object:
+    """Both decoders give that layout, so this spares a transposition."""
+    return default_collate([(crop.permute(1, 2, 0), label) for crop, label in samples])
+
+
 def load(crops: Dataset[tuple[Tensor, int]], size: int, batch: int) -> Iterator[Batch]:
     """Never ends, so no epoch's start is timed."""
     sampler = RandomSampler(range(size), replacement=True, num_samples=1 << 40)
     workers = len(os.sched_getaffinity(0))
     loader = DataLoader(
-        crops, batch, sampler=sampler, num_workers=workers, pin_memory=True
+        crops,
+        batch,
+        sampler=sampler,
+        num_workers=workers,
+        collate_fn=channels_last,
+        pin_memory=True,
     )
     return iter(loader)
 
@@ -71,7 +81,7 @@ def make_step(name: str, classes: int, compiled: bool) -> Step:
     mean, deviation = MEAN.cuda(), DEVIATION.cuda()
 
     def loss_of(pixels: Tensor, labels: Tensor) -> Tensor:
-        floats = pixels.to(torch.float32, memory_format=torch.channels_last)
+        floats = pixels.permute(0, 3, 1, 2).float()
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
             logits = model((floats - mean) / deviation)
             return torch.nn.functional.cross_entropy(
@@ -90,7 +100,9 @@ def make_step(name: str, classes: int, compiled: bool) -> Step:
 
 def captured(step: Step, inputs: Batch) -> Step:
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    with torch.cuda.graph(
+        graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
+    ):
         step(*inputs)
 
     def replay(pixels: Tensor, labels: Tensor) -> None:
@@ -106,11 +118,14 @@ def speed(step: Step, batches: Iterator[Batch], warm_up: int, seconds: float) ->
     for batch in islice(batches, warm_up):
         step(*batch)
     torch.cuda.synchronize()
-    images, start = 0, time.perf_counter()
+    images, start, queued = 0, time.perf_counter(), []
     while time.perf_counter() - start < seconds:
         pixels, labels = next(batches)
         step(pixels, labels)
         images += len(labels)
+        queued.append(torch.accelerator.current_stream().record_event())
+        if len(queued) > 4:
+            queued.pop(0).synchronize()
     torch.cuda.synchronize()
     return images / (time.perf_counter() - start)
 
@@ -136,9 +151,11 @@ def main() -> None:
     parser.add_argument("--compile-only", action="store_true", help="fill the cache")
     args = parser.parse_args()
 
+    # The default stream cannot be captured.
+    torch.accelerator.set_stream(torch.Stream())
     torch.backends.cudnn.benchmark = not args.compile_only
     splits, classes = read_splits(args.source, args.source / "annotations.csv")
-    samples, shape = splits["train"], (args.batch, 3, SIDE, SIDE)
+    samples, shape = splits["train"], (args.batch, SIDE, SIDE, 3)
     pixels = torch.randint(256, shape, dtype=torch.uint8, device="cuda")
     inputs = pixels, torch.randint(classes, (args.batch,), device="cuda")
     if args.compile_only:

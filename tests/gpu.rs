@@ -10,8 +10,31 @@ fn train(epochs: u32) -> String {
 }
 
 fn assert_learnt(job: &Value) {
-    println!("loss {}, top-1 {}, weights {}", job["loss"], job["top1"], job["weights_sha256"]);
+    println!(
+        "first loss {}, top-1 {}, weights {}",
+        job["epoch_losses"][0], job["top1"], job["weights_sha256"]
+    );
     assert!(job["top1"].as_f64() > Some(0.5), "{job}");
+}
+
+/// Short enough for the emulator. Each epoch's last batch has one lane.
+#[test]
+#[ignore = "needs a GPU"]
+fn short_jobs_follow_the_cpu() {
+    let site = Site::new().with_small_set();
+    let train = "train small --weights none --size 32 --epochs 1 --batch 48 --lanes 4 \
+                 --precision f32 --optimizer sgd --lr 0.01";
+    for (steps, devices) in [(1, "cuda:0"), (2, "cpu,cuda:0")] {
+        let [gpu, cpu] = [("gpu", devices), ("cpu", "cpu")].map(|(name, devices)| {
+            site.json(&format!(
+                "{train} --name {name}{steps} --sync-every {steps} --device {devices}"
+            ))
+        });
+        for (figure, tolerance) in [("/epoch_losses/0", 1e-3), ("/top5", 0.02)] {
+            let [found, expected] = [&gpu, &cpu].map(|job| job.pointer(figure).unwrap().as_f64());
+            assert!((found.unwrap() - expected.unwrap()).abs() < tolerance, "{gpu} {cpu}");
+        }
+    }
 }
 
 #[test]

@@ -48,7 +48,7 @@ void require_allocated(const void* start, size_t bytes) {
 
 SUCCEEDS(cuInit) SUCCEEDS(cuCtxSynchronize) SUCCEEDS(cuDevicePrimaryCtxRelease_v2) SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cuStreamDestroy_v2) SUCCEEDS(cuStreamSynchronize) SUCCEEDS(cuStreamWaitEvent)
-SUCCEEDS(cuEventDestroy_v2) SUCCEEDS(cuEventSynchronize) SUCCEEDS(cuEventRecord) SUCCEEDS(cuEventElapsedTime_v2)
+SUCCEEDS(cuEventDestroy_v2) SUCCEEDS(cuEventSynchronize) SUCCEEDS(cuEventRecord)
 
 extern "C" {
 

@@ -62,24 +62,15 @@ fn time(spec: &TrainSpec, lanes: usize, images: usize) -> Result<(), fieldmark_c
         dropout_seeds: &vec![0; images],
     };
 
-    let started = Instant::now();
     let (mut replica, mut last) = (Replica::new(spec, &[device], None)?, None::<Sum>);
-    eprintln!("new {:?}", started.elapsed());
     // As in a worker, a step is queued before the loss of the one before it is read.
     let step = median_seconds(|| {
         let total = replica.gradient(0, &vec![lane; lanes], &Position::default())?;
         replica.apply(&total, 1e-4)?;
-        if last.is_none() {
-            eprintln!("first {:?}", started.elapsed());
-        }
         last.replace(total).map_or(Ok(()), |last| last.loss_sum().map(drop))
     })?;
     let model = replica.model()?;
     drop(replica);
-    if std::env::var("NOINF").is_ok() {
-        println!("{:.0} {:.3} ms", (lanes * images) as f64 / step, step * 1e3);
-        return Ok(());
-    }
     let mut classifier = Classifier::load(&spec.network, &[device], &model)?;
     let batch = pixels.repeat(lanes);
     let inference = median_seconds(|| classifier.logits(&batch).map(drop))?;

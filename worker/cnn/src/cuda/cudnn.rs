@@ -14,7 +14,7 @@ use cudarc::cudnn::sys::cudnnBackendNumericalNote_t::*;
 use cudarc::cudnn::sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
 use cudarc::cudnn::sys::cudnnDataType_t::{CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT};
 
-use super::driver::{Address, Context, Event, Memory, Stream, exclusive};
+use super::driver::{Address, Context, Memory, Stream, exclusive};
 use crate::kernels::Geometry;
 use crate::{Error, Precision};
 
@@ -134,56 +134,28 @@ impl Cudnn {
         Ok(cudnn)
     }
 
-    /// Chooses an engine, and runs it on `tensors` so that it is loaded before any capture.
+    /// Takes the first engine that cuDNN suggests and that runs on `tensors`, which also loads it
+    /// before any capture. Timing several would let a job's result vary from run to run.
     pub fn prepare(
         &mut self,
         convolution: &Convolution,
         tensors: [Address; 3],
-        stream: &Stream,
     ) -> Result<(), Error> {
         if self.plans.contains_key(convolution) {
             return Ok(());
         }
-        let _alone = exclusive();
-        let tries: usize = std::env::var("TRIES").map_or(1, |n| n.parse().unwrap());
-        let graph = self.graph(convolution)?;
-        let (start, end) = (Event::new(&self.context)?, Event::new(&self.context)?);
-        let modes = [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK].into_iter();
+        let (_alone, graph) = (exclusive(), self.graph(convolution)?);
         let mut failure =
             Error::Execution(format!("cuDNN has no engine for {convolution:?}").into());
-        let choices = modes.flat_map(|mode| suggestions(&graph, mode).unwrap_or_default());
-        let timed = Vec::from_iter(
-            choices
-                .filter_map(|choice| {
-                    let tried =
-                        self.plan(choice, convolution.precision).transpose()?.and_then(|plan| {
-                            self.execute(&plan, tensors)?;
-                            stream.record(&start)?;
-                            for _ in 0..3 {
-                                self.execute(&plan, tensors)?;
-                            }
-                            stream.record(&end)?;
-                            Ok((end.milliseconds_since(&start)?, plan))
-                        });
-                    tried.map_err(|error| failure = error).ok()
-                })
-                .take(tries),
-        );
-        if std::env::var("SHOW").is_ok() {
-            let g = &convolution.geometry;
-            eprintln!(
-                "{:?} {} c{} k{} {:?}/{} {:?}",
-                convolution.direction,
-                g.input[0],
-                g.channels,
-                g.filters,
-                g.kernel,
-                g.stride,
-                Vec::from_iter(timed.iter().map(|t| (t.0 * 333.0) as u32))
-            );
-        }
-        let fastest = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
-        self.plans.insert(*convolution, (fastest.ok_or(failure)?.1, graph));
+        let modes = [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK].into_iter();
+        let mut choices = modes.flat_map(|mode| suggestions(&graph, mode).unwrap_or_default());
+        let plan = choices.find_map(|choice| {
+            let plan = self.plan(choice, convolution.precision).transpose()?;
+            let tried = plan.and_then(|plan| self.execute(&plan, tensors).map(|()| plan));
+            tried.map_err(|error| failure = error).ok()
+        });
+        drop(choices);
+        self.plans.insert(*convolution, (plan.ok_or(failure)?, graph));
         Ok(())
     }
 
@@ -259,9 +231,6 @@ impl Cudnn {
             || has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS)
             || has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) && precision == Precision::F32
         {
-            if std::env::var("SHOW").is_ok() {
-                eprint!("x{:?}", &notes[..count]);
-            }
             return Ok(None);
         }
         let plan = Descriptor::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?

@@ -163,20 +163,15 @@ impl Module {
 impl Event {
     /// Waiting for it puts the thread to sleep, which leaves its core to the decoders.
     pub fn new(context: &Context) -> Result<Self, Error> {
-        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC);
-        call!(cuEventCreate(&mut event, flags as u32))?;
+        use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
+        let (mut event, flags) =
+            (null_mut(), CU_EVENT_BLOCKING_SYNC as u32 | CU_EVENT_DISABLE_TIMING as u32);
+        call!(cuEventCreate(&mut event, flags))?;
         Ok(Self(event, context.clone()))
     }
 
     pub fn wait(&self) -> Result<(), Error> {
         Ok(call!(cuEventSynchronize(self.0))?)
-    }
-
-    pub fn milliseconds_since(&self, start: &Self) -> Result<f32, Error> {
-        let mut elapsed = 0.0;
-        self.wait()?;
-        call!(cuEventElapsedTime_v2(&mut elapsed, start.0, self.0))?;
-        Ok(elapsed)
     }
 }
 

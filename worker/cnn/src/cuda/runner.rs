@@ -61,7 +61,7 @@ impl Runner {
         let gpu = Arc::new(Gpu::open(index, network.precision)?);
         let tickets = gpu.allocate(4 * MOST_BLOCKS)?;
         gpu.stream.clear(&tickets)?;
-        let side = Stream::new(&gpu.context, std::env::var("EQUAL").is_ok())?;
+        let side = Stream::new(&gpu.context, false)?;
         Ok(Self {
             passes: VecDeque::new(),
             arena: None,
@@ -185,11 +185,7 @@ impl Runner {
         stream.finish()?;
         for operation in &operations {
             if let Operation::Convolve(queue, convolution, tensors) = *operation {
-                self.cudnn[queue as usize].prepare(
-                    &convolution,
-                    tensors,
-                    streams[queue as usize],
-                )?;
+                self.cudnn[queue as usize].prepare(&convolution, tensors)?;
             }
         }
         side.finish()?;
@@ -201,35 +197,6 @@ impl Runner {
             Operation::Wait(Queue::Main) => side.record(&joint).and(stream.follow(&joint)),
             Operation::Wait(Queue::Side) => stream.record(&joint).and(side.follow(&joint)),
         };
-        if std::env::var("PROFILE").is_ok() && shape.lanes.iter().sum::<usize>() >= 32 {
-            let mut total = std::collections::BTreeMap::<String, f32>::new();
-            let values = &self.arena.as_ref().unwrap().values;
-            stream.clear(values)?;
-            stream.upload(&beside_pixels(shape, &inputs, &[]), values.at + inputs.starts as u64)?;
-            let (a, b) = (Event::new(context)?, Event::new(context)?);
-            for operation in &operations {
-                let (name, q) = match operation {
-                    Operation::Launch(q, l) => (l.kernel.to_string(), q),
-                    Operation::Convolve(q, c, _) => (
-                        format!(
-                            "{:?}{}",
-                            c.direction,
-                            if c.geometry.input[0] > 100 { "Stem" } else { "" }
-                        ),
-                        q,
-                    ),
-                    _ => continue,
-                };
-                let s = streams[*q as usize];
-                let graph = s.capture(|| (0..4).try_for_each(|_| queue(operation)))?;
-                s.replay(&graph)?;
-                s.record(&a)?;
-                s.replay(&graph)?;
-                s.record(&b)?;
-                *total.entry(name).or_default() += b.milliseconds_since(&a)? / 4.0;
-            }
-            eprintln!("{:.2} {total:.3?}", total.values().sum::<f32>());
-        }
         let graph = stream.capture(|| operations.iter().try_for_each(queue))?;
         Ok(Pass { shape: shape.clone(), inputs, logits, graph })
     }

@@ -1,9 +1,10 @@
 // From pixels and parameters to the layouts that cuDNN is fastest with, and back.
 
 // Three channels would leave the tensor cores idle. So the first convolution reads a folded image:
-// its pixel (i, j) holds `stride` by `across` pixels from (i·stride, j·stride), in `depth` channels.
+// its pixel (i, j) holds `stride` by `stride` pixels from (i·stride, j·stride), in `depth` channels.
+// Its kernel is then `taps` a side, at stride 1.
 struct Fold {
-    u64 stride, across, depth, kernel, padding, taps_across;
+    u64 stride, depth, kernel, padding, taps;
 };
 
 struct Normal {
@@ -17,7 +18,7 @@ KERNEL input(u32 count, Fold fold, int side, int height, int width, Normal norma
         values[colour][threadIdx.x] = (threadIdx.x / 255.0f - normal.mean[colour]) / normal.deviation[colour];
     }
     __syncthreads();
-    u32 columns = fold.depth / 8, run = 3 * fold.across, stride = fold.stride, padding = fold.padding;
+    u32 columns = fold.depth / 8, run = 3 * fold.stride, stride = fold.stride, padding = fold.padding;
     for (u32 at = thread_number(); at < count; at += gridDim.x * THREADS) {
         u32 pixel = at / columns, line = pixel / width, channel = at % columns * 8;
         int top = line % height * stride - padding, left = 3 * (pixel % width * stride - padding);
@@ -38,9 +39,9 @@ KERNEL input(u32 count, Fold fold, int side, int height, int width, Normal norma
 INLINE int parameter_row(const Fold& fold, int tap, int taps) {
     if (tap >= taps) return -1;
     if (fold.stride == 0) return tap;
-    int depth = fold.depth, run = 3 * fold.across, wide = fold.taps_across, channel = tap % depth;
+    int depth = fold.depth, run = 3 * fold.stride, wide = fold.taps, channel = tap % depth;
     int down = tap / depth / wide * fold.stride + channel / run;
-    int across = tap / depth % wide * fold.across + channel % run / 3;
+    int across = tap / depth % wide * fold.stride + channel % run / 3;
     bool is_inside = channel / run < fold.stride && down < fold.kernel && across < fold.kernel;
     return is_inside ? (down * fold.kernel + across) * 3 + channel % 3 : -1;
 }

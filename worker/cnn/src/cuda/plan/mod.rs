@@ -11,8 +11,9 @@ use crate::gradient::{HEADER_BYTES, Layout};
 use crate::network::{Layer, Network};
 use unit::Unit;
 
-/// The most blocks that share their sums through [`Places::partial_sums`].
-pub const MOST_BLOCKS: usize = 8192;
+/// The most blocks that share their sums through [`Places::partial_sums`]: twelve for each of an
+/// H100's multiprocessors. It is the same on every GPU, since it fixes the order of those sums.
+pub const MOST_BLOCKS: usize = 1584;
 
 /// Work that nothing waits for soon, such as the weights' slopes, fills the gaps of the rest.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,10 +12,6 @@ use crate::network::Conv;
 /// A block of the norms' kernels takes at least this many rows.
 const LEAST_ROWS: usize = 128;
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |n| n.parse().unwrap())
-}
-
 /// As in norm.cu.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -38,24 +34,22 @@ struct Norm {
 #[repr(C)]
 struct Fold {
     stride: usize,
-    across: usize,
     depth: usize,
     kernel: usize,
     padding: usize,
-    taps_across: usize,
+    taps: usize,
 }
 
 /// The convolution that cuDNN runs in place of `conv`.
 fn lowered(conv: &Conv) -> (Geometry, Fold) {
     let geometry @ Geometry { input, channels, kernel, stride, padding, .. } = conv.geometry;
     if conv.index == 0 {
-        let across = if knob("WIDE", 0) > 0 { kernel[1] } else { stride };
-        let taps = [kernel[0].div_ceil(stride), kernel[1].div_ceil(across)];
-        let depth = (3 * stride * across).next_multiple_of(knob("WIDE", 0).max(16));
+        let taps = kernel.map(|side| side.div_ceil(stride));
+        let depth = (3 * stride * stride).next_multiple_of(16);
         let input = [0, 1].map(|axis| geometry.output()[axis] + taps[axis] - 1);
         let folded =
             Geometry { input, channels: depth, kernel: taps, stride: 1, padding: 0, ..geometry };
-        (folded, Fold { stride, across, depth, kernel: kernel[0], padding, taps_across: taps[1] })
+        (folded, Fold { stride, depth, kernel: kernel[0], padding, taps: taps[0] })
     } else if geometry.is_linear() {
         let channels = input[0] * input[1] * channels;
         (Geometry { input: [1; 2], kernel: [1; 2], channels, ..geometry }, Fold::default())
@@ -127,8 +121,7 @@ impl<'a> Planner<'a> {
     fn blocks(&self, value: Value) -> [usize; 3] {
         let (tiles, lanes) = (value.channels.div_ceil(64), self.shape.lanes.len());
         let rows = self.images / lanes * value.side.pow(2);
-        let most = knob("BLOCKS", 1584).min(MOST_BLOCKS);
-        [tiles, (most / (tiles * lanes)).min(rows / knob("ROWS", LEAST_ROWS)).max(1), lanes]
+        [tiles, (MOST_BLOCKS / (tiles * lanes)).min(rows / LEAST_ROWS).max(1), lanes]
     }
 
     /// Up to the point where the norm can be applied.
@@ -227,21 +220,15 @@ impl<'a> Planner<'a> {
 
         // Never reused memory, which the main queue may still be reading.
         let dw = self.reserve(weight_count(conv) * self.network.precision.bytes());
-        let late = knob("LATE", 0) > 0;
-        if !late {
-            self.plan.operations.push(Operation::Wait(Queue::Side));
-        }
-        let mut dx = x;
-        if conv.index > 0 {
-            dx = self.another(x);
-            self.convolve(Direction::ToInput, conv, [dx.at, self.weights[conv.index], dz.at]);
-        }
-        if late {
-            self.plan.operations.push(Operation::Wait(Queue::Side));
-        }
+        self.plan.operations.push(Operation::Wait(Queue::Side));
         self.convolve(Direction::ToWeights, conv, [x.at, dw, dz.at]);
         let launch = transpose("lay_back", conv, dw, self.parameter_slope(&conv.weight));
         self.plan.operations.push(Operation::Launch(Queue::Side, launch));
+        if conv.index == 0 {
+            return x;
+        }
+        let dx = self.another(x);
+        self.convolve(Direction::ToInput, conv, [dx.at, self.weights[conv.index], dz.at]);
         dx
     }
 }
