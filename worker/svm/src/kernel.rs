@@ -8,8 +8,8 @@ use rayon::prelude::*;
 
 use crate::{
     Channel, Kind,
-    panels::{Panels, WIDTH},
-    vector::{decay, sum_of, vectorised},
+    panels::Panels,
+    vector::{Aligned, WIDTH, decay, sum_of, vectorised},
 };
 
 /// A mean distance below this is rounding error: the rows are all the same.
@@ -75,7 +75,7 @@ fn norm(row: &[f32]) -> f32 {
 
 /// The kernel between every two training rows.
 pub(crate) struct Gram {
-    values: Vec<f32>,
+    values: Aligned,
     /// The number of rows, up to a multiple of [`WIDTH`].
     pub padded: usize,
     pub diagonal: Vec<f32>,
@@ -87,7 +87,7 @@ impl Gram {
     pub fn new(channel: &Channel, rows: &[f32]) -> Self {
         let basis = Basis::new(channel, rows);
         let (count, padded) = (basis.norms.len(), basis.panels.padded());
-        let mut values = vec![0.0; count * padded];
+        let mut values = Aligned::zeros(count * padded);
         let blocks =
             values.par_chunks_mut(WIDTH * padded).zip(rows.par_chunks(WIDTH * basis.length));
         let sums: Vec<f64> = (blocks.enumerate().with_max_len(1))

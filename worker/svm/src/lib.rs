@@ -21,9 +21,11 @@
 
 mod calibration;
 mod channel;
+mod feature_map;
 mod kernel;
 mod linear;
 mod merge;
+mod mixture;
 mod model;
 mod multi_kernel;
 mod panels;
@@ -37,6 +39,7 @@ mod stored;
 mod testing;
 mod training_set;
 mod vector;
+mod weighting;
 
 pub use channel::{Channel, Kind};
 pub use model::Model;

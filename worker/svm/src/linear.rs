@@ -3,10 +3,9 @@
 //! For each class, minimises ½‖w‖² + C Σ max(0, 1 − y w·x)². With λ = 1/(2C) and w = Σ yαx, a step
 //! sets α to max(0, α − (y w·x − 1 + λα)/(‖x‖² + λ)).
 //!
-//! x is each channel's map, centred and scaled so that its mean square is the channel's weight, and
-//! then a 1 for the bias. Rows are read a page at a time, in a new order each pass, so memory holds
-//! only w and α. In place of LIBLINEAR's shrinking, one matrix product scores a batch of rows for
-//! all classes, and a class steps only on those that lie within its margin or have α > 0.
+//! Rows are read a page at a time, in a new order each pass, so memory holds only w and α. In place
+//! of LIBLINEAR's shrinking, one matrix product scores a batch of rows for all classes, and a class
+//! steps only on those that lie within its margin or have α > 0.
 
 use std::ops::Range;
 
@@ -15,12 +14,12 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use crate::{
-    Error, Settings,
-    kernel::LEAST_DISTANCE,
+    Error,
+    feature_map::FeatureMap,
     panels::Panels,
     part::Machine,
     training_set::{Reader, TrainingSet},
-    vector::{add_scaled, dot, vectorised},
+    vector::{Aligned, add_scaled, dot, vectorised},
 };
 
 /// A class is done after a pass in which no projected gradient is larger.
@@ -32,109 +31,45 @@ const BLIND_PASSES: usize = 3;
 const BATCH: usize = 128;
 /// The classes that a thread scores together.
 const TEAM: usize = 12;
-/// The rows that the map is fitted to.
-const SAMPLE: usize = 2048;
 
-/// Takes a row to x.
-pub(crate) struct FeatureMap {
-    means: Vec<f32>,
-    /// One for each channel, as are the weights.
-    scales: Vec<f32>,
-    weights: Vec<f32>,
-}
-
-impl FeatureMap {
-    pub fn new(set: &TrainingSet, settings: &Settings, read: &mut Reader) -> Result<Self, Error> {
-        let layout = &set.layout;
-        let mut rows = Vec::new();
-        for page in shuffled(0..set.pages.len(), &mut ChaCha8Rng::seed_from_u64(settings.seed)) {
-            let room = SAMPLE * layout.length - rows.len();
-            if room > 0 {
-                rows.extend(set.read(page, read)?.into_iter().take(room));
+pub(crate) fn fit(
+    set: &TrainingSet,
+    map: &FeatureMap,
+    classes: Range<usize>,
+    cost: f32,
+    seed: u64,
+    read: &mut Reader,
+) -> Result<Vec<Machine>, Error> {
+    let (length, mut rng) = (set.layout.length, ChaCha8Rng::seed_from_u64(seed));
+    let padded = map.padded();
+    let mut descents: Vec<_> =
+        classes.map(|class| Descent::new(set, padded, class, cost)).collect();
+    let mut xs = Aligned::zeros(BATCH * padded);
+    for pass in 0..MOST_PASSES {
+        let unsettled = |it: &&mut Descent| pass <= BLIND_PASSES || it.violation > TOLERANCE;
+        let mut active: Vec<_> = descents.iter_mut().filter(unsettled).collect();
+        if active.is_empty() {
+            break;
+        }
+        active.iter_mut().for_each(|descent| descent.violation = 0.0);
+        for page in shuffled(0..set.pages.len(), &mut rng) {
+            let (values, first) = (set.read(page, read)?, set.pages[page].start);
+            let mut rows = shuffled(set.pages[page].clone(), &mut rng);
+            rows.retain(|&row| pass >= BLIND_PASSES || !set.held_out[row]);
+            for rows in rows.chunks(BATCH) {
+                let xs = &mut xs[..rows.len() * padded];
+                let squares = (xs.par_chunks_mut(padded).zip(rows))
+                    .map(|(x, row)| map.apply(&values[(row - first) * length..][..length], x))
+                    .collect();
+                Batch { set, rows, xs, squares, probing: pass == BLIND_PASSES }.teach(&mut active);
             }
         }
-        let count = rows.len() / layout.length;
-        let weights = vec![1.0 / layout.channels.len() as f32; layout.channels.len()];
-        let (mut means, mut scales) = (Vec::new(), Vec::new());
-        for ((channel, span), weight) in layout.spans().zip(&weights) {
-            let mapped = layout.extract(&rows, span, |row| channel.kind.map(row));
-            let (mut mean, mut square) = (vec![0.0; channel.length], 0.0);
-            for row in mapped.chunks(channel.length) {
-                add_scaled(&mut mean, 1.0 / count as f32, row);
-                square += f64::from(dot(row, row)) / count as f64;
-            }
-            let variance = square as f32 - dot(&mean, &mean);
-            scales.push((weight / if variance > LEAST_DISTANCE { variance } else { 1.0 }).sqrt());
-            means.extend(mean);
-        }
-        Ok(Self { means, scales, weights })
     }
-
-    /// Returns ‖x‖².
-    fn apply(&self, set: &TrainingSet, row: &[f32], x: &mut [f32]) -> f32 {
-        x[..row.len()].copy_from_slice(row);
-        x[row.len()] = 1.0;
-        vectorised(
-            #[inline(always)]
-            || {
-                for ((channel, span), scale) in set.layout.spans().zip(&self.scales) {
-                    channel.kind.map(&mut x[span.clone()]);
-                    let values = x[span.clone()].iter_mut().zip(&self.means[span]);
-                    values.for_each(|(value, mean)| *value = (*value - mean) * scale);
-                }
-                dot(x, x)
-            },
-        )
-    }
-
-    /// Folds the centring and scaling into a class's w.
-    fn machine(&self, set: &TrainingSet, descent: Descent) -> Machine {
-        let Descent { class, plane: mut coefficients, probed, .. } = descent;
-        let bias = coefficients.pop().expect("the bias is the last weight");
-        for ((_, span), scale) in set.layout.spans().zip(&self.scales) {
-            coefficients[span].iter_mut().for_each(|value| *value *= scale);
-        }
-        let bias = bias - dot(&coefficients, &self.means);
-        Machine { class, weights: self.weights.clone(), coefficients, bias, probed }
-    }
-
-    pub fn fit(
-        &self,
-        set: &TrainingSet,
-        classes: Range<usize>,
-        cost: f32,
-        seed: u64,
-        read: &mut Reader,
-    ) -> Result<Vec<Machine>, Error> {
-        let (length, mut rng) = (set.layout.length, ChaCha8Rng::seed_from_u64(seed));
-        let mut descents: Vec<_> = classes.map(|class| Descent::new(set, class, cost)).collect();
-        let mut xs = Vec::new();
-        for pass in 0..MOST_PASSES {
-            let unsettled = |it: &&mut Descent| pass <= BLIND_PASSES || it.violation > TOLERANCE;
-            let mut active: Vec<_> = descents.iter_mut().filter(unsettled).collect();
-            if active.is_empty() {
-                break;
-            }
-            active.iter_mut().for_each(|descent| descent.violation = 0.0);
-            for page in shuffled(0..set.pages.len(), &mut rng) {
-                let (values, first) = (set.read(page, read)?, set.pages[page].start);
-                let mut rows = shuffled(set.pages[page].clone(), &mut rng);
-                rows.retain(|&row| pass >= BLIND_PASSES || !set.held_out[row]);
-                for rows in rows.chunks(BATCH) {
-                    xs.resize(rows.len() * (length + 1), 0.0);
-                    let squares = (xs.par_chunks_mut(length + 1).zip(rows))
-                        .map(|(x, row)| {
-                            self.apply(set, &values[(row - first) * length..][..length], x)
-                        })
-                        .collect();
-                    let batch =
-                        Batch { set, rows, xs: &xs, squares, probing: pass == BLIND_PASSES };
-                    batch.teach(&mut active);
-                }
-            }
-        }
-        Ok(descents.into_iter().map(|descent| self.machine(set, descent)).collect())
-    }
+    let machine = |Descent { class, plane, probed, .. }| {
+        let (coefficients, bias) = map.fold(&plane);
+        Machine { class, weights: map.weights.clone(), coefficients, bias, probed }
+    };
+    Ok(descents.into_iter().map(machine).collect())
 }
 
 fn shuffled(range: Range<usize>, rng: &mut ChaCha8Rng) -> Vec<usize> {
@@ -155,10 +90,10 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     fn teach(&self, descents: &mut [&mut Descent]) {
-        let panels = Panels::new(self.xs, self.set.layout.length + 1);
+        let panels = Panels::new(self.xs, self.xs.len() / self.rows.len());
         descents.par_chunks_mut(TEAM).for_each(|team| {
-            let planes: Vec<_> = team.iter().map(|descent| &descent.plane[..]).collect();
-            let scores = panels.products(&planes.concat(), panels.padded());
+            let planes = team.iter().map(|descent| &descent.plane[..]).collect();
+            let scores = panels.products_of(planes, panels.padded());
             for (descent, scores) in team.iter_mut().zip(scores.chunks(panels.padded())) {
                 vectorised(
                     #[inline(always)]
@@ -175,7 +110,7 @@ struct Descent {
     /// λ.
     ridge: f32,
     /// w.
-    plane: Vec<f32>,
+    plane: Aligned,
     alphas: Vec<f32>,
     /// The largest projected gradient of this pass.
     violation: f32,
@@ -183,11 +118,11 @@ struct Descent {
 }
 
 impl Descent {
-    fn new(set: &TrainingSet, class: usize, cost: f32) -> Self {
+    fn new(set: &TrainingSet, length: usize, class: usize, cost: f32) -> Self {
         Self {
             class,
             ridge: 0.5 / cost,
-            plane: vec![0.0; set.layout.length + 1],
+            plane: Aligned::zeros(length),
             alphas: vec![0.0; set.examples.len()],
             violation: 0.0,
             probed: vec![0.0; set.probes.len()],

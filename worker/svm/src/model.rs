@@ -9,13 +9,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Channel, Error, Method,
-    calibration::softmax,
-    channel::Layout,
-    kernel::Basis,
-    panels::{Panels, WIDTH},
-    sparse::Sparse,
-    stored::Stored,
+    Channel, Error, Method, calibration::softmax, channel::Layout, kernel::Basis, panels::Panels,
+    sparse::Sparse, stored::Stored, vector::WIDTH,
 };
 
 /// The rows that a thread takes at a time.

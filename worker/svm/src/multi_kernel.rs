@@ -1,22 +1,29 @@
 //! One-vs-rest SVMs on K = Σ d·K of the channels, with weights d for each class.
+//!
+//! A class is first solved roughly, with the shared weights and without the held-out rows. That
+//! scores those rows for calibration, gives the class's own weights, and starts the exact solution.
 
 use crate::{
-    Error, Weighting,
+    Error,
     kernel::Gram,
     part::Machine,
     smo::Smo,
     training_set::{Reader, TrainingSet},
+    weighting,
 };
+
+const ROUGH_TOLERANCE: f32 = 0.1;
+const TOLERANCE: f32 = 1e-3;
 
 pub(crate) struct Kernels {
     pub grams: Vec<Gram>,
     /// The weights that every class starts from.
     shared: Vec<f32>,
-    rounds: usize,
+    adapt: bool,
 }
 
 impl Kernels {
-    pub fn new(set: &TrainingSet, weighting: Weighting, read: &mut Reader) -> Result<Self, Error> {
+    pub fn new(set: &TrainingSet, learn: bool, read: &mut Reader) -> Result<Self, Error> {
         let channels = &set.layout.channels;
         let mut columns: Vec<Vec<f32>> =
             channels.iter().map(|it| Vec::with_capacity(set.examples.len() * it.length)).collect();
@@ -28,29 +35,30 @@ impl Kernels {
         }
         let grams: Vec<_> =
             channels.iter().zip(columns).map(|(channel, rows)| Gram::new(channel, &rows)).collect();
-        let rounds = if weighting == Weighting::Learnt && grams.len() > 1 { 3 } else { 0 };
-        Ok(Self { shared: vec![1.0 / grams.len() as f32; grams.len()], grams, rounds })
+        let shared = if learn {
+            let sample = weighting::sample(set);
+            let scores: Vec<_> = grams.iter().map(|it| weighting::nearness(it, &sample)).collect();
+            weighting::shared(&scores, &sample)
+        } else {
+            weighting::uniform(grams.len())
+        };
+        Ok(Self { grams, shared, adapt: learn })
     }
 
     pub fn fit(&self, set: &TrainingSet, class: usize, cost: f32) -> Machine {
-        let signs: Vec<_> = (0..set.examples.len()).map(|row| set.sign(row, class)).collect();
-        let kept = signs.iter().zip(&set.held_out).map(|(&y, &out)| if out { 0.0 } else { y });
-        let mut trial = Smo::new(&self.grams, kept.collect(), cost);
-        trial.solve(&self.shared);
-        let probed = set.probes.iter().map(|&row| trial.decision(row)).collect();
+        let mut smo = Smo::new(&self.grams, &self.shared, cost);
+        let (late, early): (Vec<_>, _) =
+            (0..set.examples.len()).partition(|&row| set.held_out[row]);
+        early.into_iter().for_each(|row| smo.admit(row, set.sign(row, class)));
+        smo.solve(ROUGH_TOLERANCE);
+        let probed = set.probes.iter().map(|&row| smo.decision(row)).collect();
 
-        let (mut smo, mut weights) = (Smo::new(&self.grams, signs, cost), self.shared.clone());
-        smo.solve(&weights);
-        for _ in 0..self.rounds {
-            let norms: Vec<_> =
-                weights.iter().zip(smo.energies()).map(|(d, e)| d * e.max(0.0).sqrt()).collect();
-            let sum: f32 = norms.iter().sum();
-            if sum > 0.0 {
-                weights = norms.iter().map(|norm| norm / sum).collect();
-            }
-            smo.solve(&weights);
+        if self.adapt {
+            smo.reweigh(|energies| weighting::adapted(&self.shared, energies));
         }
+        late.into_iter().for_each(|row| smo.admit(row, set.sign(row, class)));
+        smo.solve(TOLERANCE);
         let coefficients = smo.duals[..set.examples.len()].to_vec();
-        Machine { class, weights, coefficients, bias: smo.bias, probed }
+        Machine { class, weights: smo.weights().to_vec(), coefficients, bias: smo.bias, probed }
     }
 }

@@ -8,16 +8,12 @@
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-/// The rows in a panel.
-pub(crate) const WIDTH: usize = 64;
+use crate::vector::{Lanes, WIDTH};
+
 /// The queries whose sums stay in registers together.
 const TILE: usize = 6;
 /// The dimensions of a panel that stay in the cache together.
 const DEPTH: usize = 512;
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Lanes([f32; WIDTH]);
 
 pub(crate) struct Panels {
     panels: Vec<Vec<Lanes>>,
@@ -55,16 +51,20 @@ impl Panels {
 
     /// Σ pq, as `[query][row]`, for the first `rows` stored rows: a multiple of [`WIDTH`].
     pub fn products(&self, queries: &[f32], rows: usize) -> Vec<f32> {
+        self.products_of(queries.chunks(self.length).collect(), rows)
+    }
+
+    /// The same, for queries that lie apart.
+    pub fn products_of(&self, queries: Vec<&[f32]>, rows: usize) -> Vec<f32> {
         Arch::new().dispatch(Products(self.pairs(queries, rows)))
     }
 
     /// Σ pq/(p + q), laid out as [`Self::products`] is. A query's zeros cost nothing.
     pub fn harmonic_sums(&self, queries: &[f32], rows: usize) -> Vec<f32> {
-        Arch::new().dispatch(HarmonicSums(self.pairs(queries, rows)))
+        Arch::new().dispatch(HarmonicSums(self.pairs(queries.chunks(self.length).collect(), rows)))
     }
 
-    fn pairs<'a>(&'a self, queries: &'a [f32], rows: usize) -> Pairs<'a> {
-        let queries: Vec<_> = queries.chunks(self.length).collect();
+    fn pairs<'a>(&'a self, queries: Vec<&'a [f32]>, rows: usize) -> Pairs<'a> {
         let sums = vec![0.0; queries.len() * rows];
         Pairs { panels: &self.panels[..rows / WIDTH], queries, sums }
     }
@@ -197,11 +197,13 @@ mod tests {
     fn every_instruction_set_gives_the_same_bits() {
         let (rows, queries) = (random_rows(70, 600, 0), random_rows(7, 600, 1));
         let panels = Panels::new(&rows, 600);
-        let plain = Arch::Scalar.dispatch(Products(panels.pairs(&queries, 128)));
+        let plain =
+            Arch::Scalar.dispatch(Products(panels.pairs(queries.chunks(600).collect(), 128)));
         assert_eq!(panels.products(&queries, 128), plain);
 
         let panels = Panels::of_reciprocals(&rows, 600);
-        let plain = Arch::Scalar.dispatch(HarmonicSums(panels.pairs(&queries, 128)));
+        let plain =
+            Arch::Scalar.dispatch(HarmonicSums(panels.pairs(queries.chunks(600).collect(), 128)));
         assert_eq!(panels.harmonic_sums(&queries, 128), plain);
     }
 }

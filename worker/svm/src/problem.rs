@@ -6,8 +6,9 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    Channel, Error, Example, Method, Model, Part, ReadError, Settings, linear::FeatureMap,
-    merge::merge, multi_kernel::Kernels, part::Machine, training_set::TrainingSet,
+    Channel, Error, Example, Method, Model, Part, ReadError, Settings, Weighting,
+    feature_map::FeatureMap, linear, merge::merge, multi_kernel::Kernels, part::Machine,
+    training_set::TrainingSet,
 };
 
 /// The bytes that the kernel method may take: 4n(cn + 2v), for n rows of v values in c channels.
@@ -70,10 +71,12 @@ impl Problem {
         read: &mut impl FnMut(usize) -> Result<Vec<f32>, ReadError>,
     ) -> Result<(), Error> {
         if self.prepared.get().is_none() {
-            let Self { set, settings, .. } = self;
+            let set = &self.set;
+            let learn =
+                self.settings.weighting == Weighting::Learnt && set.layout.channels.len() > 1;
             let prepared = match self.method {
-                Method::Kernel => Prepared::Kernels(Kernels::new(set, settings.weighting, read)?),
-                Method::Linear => Prepared::Linear(FeatureMap::new(set, settings, read)?),
+                Method::Kernel => Prepared::Kernels(Kernels::new(set, learn, read)?),
+                Method::Linear => Prepared::Linear(FeatureMap::new(set, learn, read)?),
             };
             self.prepared.get_or_init(|| prepared);
         }
@@ -103,7 +106,14 @@ impl Problem {
                 let together = (LINEAR_MEMORY / bytes).max(1);
                 for first in classes.clone().step_by(together) {
                     let classes = first..classes.end.min(first + together);
-                    machines.extend(map.fit(set, classes, cost, self.settings.seed, read)?);
+                    machines.extend(linear::fit(
+                        set,
+                        map,
+                        classes,
+                        cost,
+                        self.settings.seed,
+                        read,
+                    )?);
                 }
             }
         }

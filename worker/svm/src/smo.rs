@@ -12,11 +12,10 @@ use pulp::{Arch, Simd, WithSimd};
 
 use crate::{
     kernel::Gram,
-    vector::{add_scaled, dot, vectorised},
+    mixture::Mixture,
+    vector::{Aligned, add_scaled, dot, vectorised},
 };
 
-/// Optimisation ends when no pair's gradients differ by more.
-const TOLERANCE: f32 = 1e-3;
 /// Stands in for the curvature between identical rows.
 const LEAST_CURVATURE: f32 = 1e-6;
 /// Ends a solution that rounding keeps from settling.
@@ -24,65 +23,73 @@ const MOST_STEPS_A_ROW: usize = 1000;
 
 /// Its vectors are padded as the kernels' rows are.
 pub(crate) struct Smo<'a> {
-    kernels: &'a [Gram],
+    kernel: Mixture<'a>,
     /// y, or 0 for a row that takes no part.
-    signs: Vec<f32>,
+    signs: Aligned,
     cost: f32,
     /// β.
-    pub duals: Vec<f32>,
-    gradient: Vec<f32>,
+    pub duals: Aligned,
+    gradient: Aligned,
     /// 0 where β can rise, and else −∞.
-    ceilings: Vec<f32>,
+    ceilings: Aligned,
     /// 0 where β can fall, and else +∞.
-    floors: Vec<f32>,
-    /// Kβ for each kernel, when it has been worked out for this β.
-    outputs: Vec<Vec<f32>>,
+    floors: Aligned,
     pub bias: f32,
 }
 
 impl<'a> Smo<'a> {
-    pub fn new(kernels: &'a [Gram], mut signs: Vec<f32>, cost: f32) -> Self {
-        let zeros = || vec![0.0; kernels[0].padded];
-        signs.resize(kernels[0].padded, 0.0);
-        let (duals, gradient, ceilings, floors) = (zeros(), zeros(), zeros(), zeros());
-        let outputs = kernels.iter().map(|_| zeros()).collect();
-        let mut smo =
-            Self { kernels, signs, cost, duals, gradient, ceilings, floors, outputs, bias: 0.0 };
+    /// No row takes part yet.
+    pub fn new(kernels: &'a [Gram], weights: &[f32], cost: f32) -> Self {
+        let [signs, duals, gradient, ceilings, floors] =
+            std::array::from_fn(|_| Aligned::zeros(kernels[0].padded));
+        let kernel = Mixture::new(kernels, weights);
+        let mut smo = Self { kernel, signs, cost, duals, gradient, ceilings, floors, bias: 0.0 };
         (0..smo.signs.len()).for_each(|row| smo.set(row, 0.0));
         smo
     }
 
-    /// Starts from the last solution.
-    pub fn solve(&mut self, weights: &[f32]) {
-        Arch::new().dispatch(Solve(self, weights));
+    /// Lets a row take part from now on.
+    pub fn admit(&mut self, row: usize, sign: f32) {
+        self.gradient[row] += sign - self.signs[row];
+        self.signs[row] = sign;
+        self.set(row, self.duals[row]);
     }
 
-    /// The decision value of any training row, even one that took no part.
+    /// Goes on from the last solution, until no pair's gradients differ by `tolerance`.
+    pub fn solve(&mut self, tolerance: f32) {
+        Arch::new().dispatch(Solve(self, tolerance));
+    }
+
+    /// The decision value of any training row, even one that takes no part.
     pub fn decision(&self, row: usize) -> f32 {
         self.signs[row] - self.gradient[row] + self.bias
     }
 
-    /// βᵀKβ for each kernel.
-    pub fn energies(&mut self) -> Vec<f32> {
-        self.find_outputs();
-        self.outputs.iter().map(|output| dot(output, &self.duals)).collect()
+    pub fn weights(&self) -> &[f32] {
+        &self.kernel.weights
     }
 
-    fn find_outputs(&mut self) {
-        for kernel in &self.kernels[self.outputs.len()..] {
-            let mut output = vec![0.0; kernel.padded];
-            vectorised(
-                #[inline(always)]
-                || {
+    /// `choose` takes each kernel's βᵀKβ, and gives the new weights.
+    pub fn reweigh(&mut self, choose: impl FnOnce(&[f32]) -> Vec<f32>) {
+        let mut outputs = vec![Aligned::zeros(self.duals.len()); self.kernel.kernels.len()];
+        vectorised(
+            #[inline(always)]
+            || {
+                for (output, kernel) in outputs.iter_mut().zip(self.kernel.kernels) {
                     for (row, &dual) in self.duals.iter().enumerate() {
                         if dual != 0.0 {
-                            add_scaled(&mut output, dual, kernel.row(row));
+                            add_scaled(output, dual, kernel.row(row));
                         }
                     }
-                },
-            );
-            self.outputs.push(output);
+                }
+            },
+        );
+        let weights = choose(&outputs.iter().map(|it| dot(it, &self.duals)).collect::<Vec<_>>());
+        self.gradient.copy_from_slice(&self.signs);
+        for (output, weight) in outputs.iter().zip(&weights) {
+            add_scaled(&mut self.gradient, -weight, output);
         }
+        self.kernel.weigh(&weights);
     }
 
     /// The least and greatest β.
@@ -96,15 +103,6 @@ impl<'a> Smo<'a> {
         self.duals[row] = dual.clamp(least, most);
         self.ceilings[row] = if dual < most { 0.0 } else { f32::NEG_INFINITY };
         self.floors[row] = if dual > least { 0.0 } else { f32::INFINITY };
-    }
-
-    #[inline(always)]
-    fn mix(&self, weights: &[f32], row: usize, mixed: &mut [f32]) {
-        let first = mixed.iter_mut().zip(self.kernels[0].row(row));
-        first.for_each(|(to, value)| *to = weights[0] * value);
-        for (kernel, &weight) in self.kernels.iter().zip(weights).skip(1) {
-            add_scaled(mixed, weight, kernel.row(row));
-        }
     }
 
     /// Any bias from `highest` to `lowest` is optimal; rows on the margin pin it down.
@@ -122,58 +120,53 @@ impl<'a> Smo<'a> {
     }
 }
 
-struct Solve<'a, 'b>(&'a mut Smo<'b>, &'a [f32]);
+struct Solve<'a, 'b>(&'a mut Smo<'b>, f32);
 
 impl WithSimd for Solve<'_, '_> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self(smo, weights) = self;
+        let Self(smo, tolerance) = self;
         let rows = smo.signs.len();
-        let [mut diagonal, mut row_i, mut row_j, mut scores] = [(); 4].map(|()| vec![0.0; rows]);
-        smo.find_outputs();
-        smo.gradient.copy_from_slice(&smo.signs);
-        for ((kernel, output), &weight) in smo.kernels.iter().zip(&smo.outputs).zip(weights) {
-            add_scaled(&mut smo.gradient, -weight, output);
-            add_scaled(&mut diagonal, weight, &kernel.diagonal);
-        }
-        smo.outputs.clear();
-
+        let mut scores = Aligned::zeros(rows);
         for steps in 0.. {
-            let falling = scores.iter_mut().zip(&smo.gradient).zip(&smo.floors);
+            let falling = scores.iter_mut().zip(&*smo.gradient).zip(&*smo.floors);
             falling.for_each(|((score, slope), floor)| *score = -(slope + floor));
             let lowest = -greatest(simd, &scores);
-            let rising = scores.iter_mut().zip(&smo.gradient).zip(&smo.ceilings);
+            let rising = scores.iter_mut().zip(&*smo.gradient).zip(&*smo.ceilings);
             rising.for_each(|((score, slope), ceiling)| *score = slope + ceiling);
             let highest = greatest(simd, &scores);
-            if highest - lowest < TOLERANCE || steps == MOST_STEPS_A_ROW * rows {
+            if highest - lowest < tolerance || steps == MOST_STEPS_A_ROW * rows {
                 smo.bias = smo.find_bias(highest, lowest);
                 return;
             }
             let i = position(simd, &scores, highest);
 
-            smo.mix(weights, i, &mut row_i);
+            smo.kernel.make_room();
+            let span_i = smo.kernel.form(i);
+            let (diagonal, row_i) = (&smo.kernel.diagonal, &smo.kernel.values[span_i.clone()]);
             let own = diagonal[i];
             let curvature =
                 |other: f32, between: f32| (own + other - 2.0 * between).max(LEAST_CURVATURE);
-            let slopes = smo.gradient.iter().zip(&smo.floors);
+            let slopes = smo.gradient.iter().zip(&*smo.floors);
             for ((score, (slope, floor)), (&other, &between)) in
-                scores.iter_mut().zip(slopes).zip(diagonal.iter().zip(&row_i))
+                scores.iter_mut().zip(slopes).zip(diagonal.iter().zip(row_i))
             {
                 let rise = (highest - slope - floor).max(0.0);
                 *score = rise * rise / curvature(other, between);
             }
             let j = position(simd, &scores, greatest(simd, &scores));
 
-            smo.mix(weights, j, &mut row_j);
             let (most, least) = (smo.bounds(i).1, smo.bounds(j).0);
             let (room_i, room_j) = (most - smo.duals[i], smo.duals[j] - least);
             let step = (highest - smo.gradient[j]) / curvature(diagonal[j], row_i[j]);
             let step = step.min(room_i).min(room_j);
             smo.set(i, if step == room_i { most } else { smo.duals[i] + step });
             smo.set(j, if step == room_j { least } else { smo.duals[j] - step });
-            for (slope, (to_i, to_j)) in smo.gradient.iter_mut().zip(row_i.iter().zip(&row_j)) {
+            let span_j = smo.kernel.form(j);
+            let both = smo.kernel.values[span_i].iter().zip(&smo.kernel.values[span_j]);
+            for (slope, (to_i, to_j)) in smo.gradient.iter_mut().zip(both) {
                 *slope -= step * (to_i - to_j);
             }
         }
@@ -224,11 +217,14 @@ mod tests {
             rows.chunks_mut(8).for_each(|row| kind.normalise(row));
             Gram::new(&channel(kind, 8), &rows)
         });
-        let signs: Vec<f32> = (0..count).map(|row| [1.0, -1.0, -1.0, 0.0][row % 4]).collect();
+        let stages = [([0.5, 0.5], [1.0, -1.0, -1.0, 0.0]), ([0.9, 0.1], [1.0, -1.0, -1.0, 1.0])];
         for cost in [0.01, 10.0, 1000.0] {
-            let mut smo = Smo::new(&kernels, signs.clone(), cost);
-            for weights in [[0.5, 0.5], [0.9, 0.1]] {
-                smo.solve(&weights);
+            let mut smo = Smo::new(&kernels, &[0.5, 0.5], cost);
+            for (weights, signs) in stages {
+                let signs = signs.repeat(count / 4);
+                smo.reweigh(|_| weights.to_vec());
+                signs.iter().enumerate().for_each(|(row, &sign)| smo.admit(row, sign));
+                smo.solve(1e-3);
                 let slack = 2e-3 + 2e-5 * cost;
                 assert!(smo.duals.iter().sum::<f32>().abs() < slack);
                 for (row, sign) in signs.iter().enumerate() {

@@ -30,6 +30,8 @@ pub(crate) struct TrainingSet {
     pub examples: Vec<Example>,
     /// The rows of each.
     pub pages: Vec<Range<usize>>,
+    /// The first row of each picture, in order.
+    pub first_rows: Vec<usize>,
     /// Whether each row is of a picture that is held out.
     pub held_out: Vec<bool>,
     /// The first row of each such picture, in order.
@@ -50,13 +52,14 @@ impl TrainingSet {
             })
             .collect();
 
-        let (mut first_rows, mut counts, mut probes) = (HashMap::new(), HashMap::new(), Vec::new());
+        let (mut firsts, mut first_rows) = (HashMap::new(), Vec::new());
+        let (mut counts, mut probes) = (vec![0; classes], Vec::new());
         for (row, example) in examples.iter().enumerate() {
-            if *first_rows.entry(example.picture).or_insert(row) == row {
-                let count = counts.entry(example.class).or_insert(0);
-                *count += 1;
+            if *firsts.entry(example.picture).or_insert(row) == row {
+                first_rows.push(row);
+                counts[example.class as usize] += 1;
                 // A class keeps its first picture.
-                if *count % HOLD_OUT_EVERY == 2 {
+                if counts[example.class as usize] % HOLD_OUT_EVERY == 2 {
                     probes.push(row);
                 }
             }
@@ -64,9 +67,9 @@ impl TrainingSet {
         let stride = probes.len().div_ceil(MOST_PROBES).max(1);
         let probes: Vec<_> = probes.into_iter().step_by(stride).collect();
         let held_out = (examples.iter())
-            .map(|example| probes.binary_search(&first_rows[&example.picture]).is_ok())
+            .map(|example| probes.binary_search(&firsts[&example.picture]).is_ok())
             .collect();
-        Ok(Self { layout, classes, examples, pages, held_out, probes })
+        Ok(Self { layout, classes, examples, pages, first_rows, held_out, probes })
     }
 
     pub fn class(&self, row: usize) -> usize {

@@ -1,6 +1,47 @@
 //! Arithmetic on slices. The order of each sum is fixed, whatever the width of the vectors.
 
-const LANES: usize = 64;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::{Pod, Zeroable};
+
+/// The values that are worked on together: four of the widest vectors.
+pub(crate) const WIDTH: usize = 64;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Lanes(pub [f32; WIDTH]);
+
+/// A multiple of [`WIDTH`] values, placed so that no vector straddles two cache lines.
+#[derive(Clone)]
+pub(crate) struct Aligned(Vec<Lanes>);
+
+impl Aligned {
+    /// At least `length` of them.
+    pub fn zeros(length: usize) -> Self {
+        Self(vec![Lanes::zeroed(); length.div_ceil(WIDTH)])
+    }
+
+    /// Adds zeros, if need be, up to at least `length` values.
+    pub fn grow(&mut self, length: usize) {
+        self.0.resize(length.div_ceil(WIDTH).max(self.0.len()), Lanes::zeroed());
+    }
+}
+
+impl Deref for Aligned {
+    type Target = [f32];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl DerefMut for Aligned {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
 
 /// Runs `work`, and all that is inlined into it, with the widest vectors that the processor has.
 #[inline(always)]
@@ -10,10 +51,10 @@ pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
 
 #[inline(always)]
 pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-    let mut sums = [0.0; LANES];
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<WIDTH>(), b.as_chunks::<WIDTH>());
+    let mut sums = [0.0; WIDTH];
     for (a, b) in a.iter().zip(b) {
-        for lane in 0..LANES {
+        for lane in 0..WIDTH {
             sums[lane] += a[lane] * b[lane];
         }
     }

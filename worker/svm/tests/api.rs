@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fieldmark_svm::{
-    Channel, Error, Example, Kind, Method, Model, Part, Problem, ReadError, Settings,
+    Channel, Error, Example, Kind, Method, Model, Part, Problem, ReadError, Settings, Weighting,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -134,6 +134,21 @@ fn the_scale_of_a_row_does_not_matter() {
             let found = model.decisions(&rows).unwrap();
             assert!(found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3));
         }
+    }
+}
+
+#[test]
+fn useless_channels_lose_their_weight() {
+    let [train, test] = [0, 1].map(|seed| Data::new(in_turn(400, 20), [0.0, 0.9, 0.0], seed));
+    for method in METHODS {
+        let learnt = train.train(20, with(method));
+        let uniform = train.train(20, Settings { weighting: Weighting::Uniform, ..with(method) });
+        for class in 0..20 {
+            assert!(learnt.weights(class)[1] > 0.6, "{method:?}: {:?}", learnt.weights(class));
+            assert!((learnt.weights(class).iter().sum::<f32>() - 1.0).abs() < 1e-5);
+            assert_eq!(uniform.weights(class), [1.0 / 3.0; 3]);
+        }
+        assert!(test.score(&learnt).0 > test.score(&uniform).0, "{method:?}");
     }
 }
 
