@@ -3,7 +3,7 @@
 //! `describe OUT PICTURE...` also prints where the descriptors were taken. Each kind's sample and
 //! the words learnt from it go to the folder `OUT`.
 
-use std::{fs, path::PathBuf};
+use std::{fs, hint::black_box, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cpu_time::ProcessTime;
@@ -32,8 +32,10 @@ fn main() -> Result<()> {
     let mut report = json!({ "segment": segment });
 
     for kind in [Kind::Hsv, Kind::Hog, Kind::Sift] {
-        let (each, describe): (Vec<_>, _) =
-            timed(|| subjects.iter().map(|subject| subject.sample(kind, usize::MAX, 0)).collect());
+        let descriptors = |subject: &Subject| black_box(subject.sample(kind, usize::MAX, 0));
+        // A job keeps no picture's descriptors, so neither does the timed pass.
+        let ((), describe) = timed(|| subjects.iter().map(descriptors).for_each(drop));
+        let each: Vec<_> = subjects.iter().map(descriptors).collect();
         let all: Vec<_> = each.iter().flat_map(|rows| rows.chunks(kind.descriptor_len())).collect();
         ensure!(all.len() >= SAMPLE, "only {} {kind} descriptors; use more pictures", all.len());
         let sample: Vec<_> = (0..SAMPLE).map(|at| all[at * all.len() / SAMPLE]).collect();
@@ -41,7 +43,7 @@ fn main() -> Result<()> {
 
         let (vocabulary, learn) = timed(|| Vocabulary::learn(kind, &sample, kind.words(), 0));
         let vocabulary = vocabulary?;
-        let (_, assign) = timed(|| std::hint::black_box(vocabulary.bag(&sample)));
+        let (_, assign) = timed(|| black_box(vocabulary.bag(&sample)));
         fs::write(out.join(format!("{kind}.sample")), sample)?;
         fs::write(out.join(format!("{kind}.words")), vocabulary.centres())?;
         report[kind.to_string()] = json!({

@@ -2,7 +2,7 @@
 
 use fieldmark_imaging::{Picture, PixelBox, Size};
 
-use crate::view::resized;
+use crate::view::{resized, sources};
 
 /// The object's pixels in a picture. Never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,11 +62,8 @@ impl Foreground {
     /// Tells whether a pixel is the object's, in `part` of the picture once resized to `size`.
     pub(crate) fn within(&self, part: PixelBox, size: Size) -> impl Fn([u32; 2]) -> bool {
         let axis = |start: u32, length: u32, resized: u32, picture: u32, mask: u32| {
-            let [start, length, resized, picture, mask] =
-                [start, length, resized, picture, mask].map(u64::from);
-            let centre = |at| 2 * start * resized + (2 * at + 1) * length;
-            let place = |at| (centre(at) * mask / (2 * resized * picture)) as usize;
-            (0..resized).map(place).collect::<Vec<_>>()
+            let place = |at| (2 * at + 1) * mask as usize / (2 * picture as usize);
+            sources(start, length, resized).map(place).collect::<Vec<_>>()
         };
         let (picture, mask) = (self.picture, self.size);
         let columns = axis(part.left(), part.width(), size.width, picture.width, mask.width);

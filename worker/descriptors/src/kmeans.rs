@@ -3,7 +3,7 @@
 //! Each step assigns a random batch to the nearest centres. Sculley's update, c += (x − c) / n, keeps
 //! a centre at the mean of all that it was ever given; here that mean is a sum and a count. Both
 //! are halved now and then, to forget what was assigned while the centres were still poor.
-//! Every centre starts on a descriptor of its own, so none is empty and none is seeded again.
+//! Every centre starts on a descriptor of its own, which counts as its first. None is seeded again.
 
 use rand::{RngExt, SeedableRng, seq::index};
 use rand_chacha::ChaCha8Rng;

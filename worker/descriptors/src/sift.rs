@@ -6,8 +6,6 @@
 
 use std::{f32::consts::TAU, sync::LazyLock};
 
-use fieldmark_imaging::Picture;
-
 use crate::{
     field::{DIRECTIONS, Field, add, push_roots},
     vectorised,
@@ -55,12 +53,12 @@ impl Turn {
 
 /// Appends the descriptor of the patch at each point.
 pub(crate) fn describe(
-    picture: &Picture,
+    field: &Field,
     orientation: Orientation,
     points: &[[u32; 2]],
     out: &mut Vec<u8>,
 ) {
-    let (field, turned) = (Field::new(picture), &*TURNED);
+    let turned = &*TURNED;
     out.reserve(points.len() * LEN);
     vectorised(
         #[inline(always)]
@@ -69,9 +67,9 @@ pub(crate) fn describe(
                 let node = Field::node(point);
                 let turn = match orientation {
                     Orientation::Upright => 0,
-                    Orientation::Dominant => dominant(&field, node),
+                    Orientation::Dominant => dominant(field, node),
                 };
-                push_roots(&cells(&field, node, &turned[turn]), out);
+                push_roots(&cells(field, node, &turned[turn]), out);
             }
         },
     );
@@ -125,7 +123,7 @@ fn cells(field: &Field, [x, y]: [i32; 2], turn: &Turn) -> [[f32; 8]; 16] {
 
 #[cfg(test)]
 mod tests {
-    use fieldmark_imaging::Size;
+    use fieldmark_imaging::{Picture, Size};
 
     use super::*;
     use crate::{
@@ -137,7 +135,7 @@ mod tests {
 
     fn central(picture: &Picture, orientation: Orientation) -> Vec<u8> {
         let mut descriptor = Vec::new();
-        describe(picture, orientation, &[[20, 20]], &mut descriptor);
+        describe(&Field::new(picture), orientation, &[[20, 20]], &mut descriptor);
         descriptor
     }
 

@@ -7,10 +7,12 @@ use rand::{SeedableRng, seq::index};
 use rand_chacha::ChaCha8Rng;
 
 use crate::{
-    Foreground, Kind, Vocabulary, hog, hsv,
+    Foreground, Kind, Vocabulary,
+    field::Field,
+    hog, hsv,
     segment::segment,
     sift::{self, Orientation},
-    view::{cropped, fitted, grid, resized},
+    view::{cropped, fitted, grid, picked, resized},
 };
 
 /// A picture to describe. It is segmented once, when first that is needed.
@@ -100,19 +102,21 @@ impl<'a> Subject<'a> {
     }
 
     fn describe(&self, kind: Kind, part: PixelBox, levels: &[Level]) -> Vec<u8> {
-        let mut picture = cropped(self.picture, part);
         let mut out = Vec::new();
-        for Level { size, points, .. } in levels {
-            picture = resized(&picture, *size);
+        // Each level is reduced from the one before.
+        let mut reduced = None;
+        let mut reduce = |size| {
+            let larger = reduced.take().unwrap_or_else(|| cropped(self.picture, part));
+            Field::new(reduced.insert(resized(&larger, size)))
+        };
+        for &Level { size, ref points, .. } in levels {
             match kind {
-                Kind::Hsv => {
-                    let pixels = picture.pixels().as_chunks().0;
-                    let colour = |&[x, y]: &[u32; 2]| pixels[(y * size.width + x) as usize];
-                    out.extend(points.iter().map(colour).flat_map(hsv::describe));
+                Kind::Hsv => hsv::describe(&picked(self.picture, part, size, points), &mut out),
+                Kind::Hog => hog::describe(&reduce(size), points, &mut out),
+                Kind::Sift => {
+                    sift::describe(&reduce(size), Orientation::Dominant, points, &mut out)
                 }
-                Kind::Hog => hog::describe(&picture, points, &mut out),
-                Kind::Sift => sift::describe(&picture, Orientation::Dominant, points, &mut out),
-                Kind::Llc => sift::describe(&picture, Orientation::Upright, points, &mut out),
+                Kind::Llc => sift::describe(&reduce(size), Orientation::Upright, points, &mut out),
             }
         }
         out

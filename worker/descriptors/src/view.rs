@@ -22,6 +22,25 @@ pub(crate) fn cropped(picture: &Picture, part: PixelBox) -> Picture {
         .expect("the part is inside the picture")
 }
 
+/// Which of `length` pixels from `start` lies under each pixel, once they are resized to `resized`.
+pub(crate) fn sources(start: u32, length: u32, resized: u32) -> impl Iterator<Item = usize> {
+    let [start, length, resized] = [start, length, resized].map(u64::from);
+    (0..resized).map(move |at| (start + (2 * at + 1) * length / (2 * resized)) as usize)
+}
+
+/// The pixels under `points` of `part` once resized to `size`. None is mixed with another.
+pub(crate) fn picked(
+    picture: &Picture,
+    part: PixelBox,
+    size: Size,
+    points: &[[u32; 2]],
+) -> Vec<[u8; 3]> {
+    let columns: Vec<_> = sources(part.left(), part.width(), size.width).collect();
+    let rows: Vec<_> = sources(part.top(), part.height(), size.height).collect();
+    let (pixels, width) = (picture.pixels().as_chunks().0, picture.size().width as usize);
+    points.iter().map(|&[x, y]| pixels[rows[y as usize] * width + columns[x as usize]]).collect()
+}
+
 /// Points `step` pixels apart, row by row, from half a step inside the top-left corner.
 pub(crate) fn grid(size: Size, step: u32) -> impl Iterator<Item = [u32; 2]> {
     let axis = move |extent: u32| (step.min(extent) / 2..extent).step_by(step as usize);

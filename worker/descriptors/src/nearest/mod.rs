@@ -14,19 +14,24 @@ const WORD_TILE: usize = 8;
 pub(crate) struct Index {
     /// Bytes in a word: a multiple of 4, and at most 512.
     len: usize,
-    /// `[words, len]`, less 128.
-    centred: Vec<i8>,
+    /// The words less 128, `[tiles, len / 4, WORD_TILE, 4]`.
+    tiles: Vec<[[i8; 4]; WORD_TILE]>,
     norms: Vec<i32>,
 }
 
 impl Index {
     pub fn new(words: &[u8], len: usize) -> Self {
-        let mut centred: Vec<_> = words.iter().map(|&byte| (byte ^ 0x80) as i8).collect();
         let norm = |word: &[u8]| word.iter().map(|&byte| i32::from(byte).pow(2)).sum();
         let mut norms: Vec<_> = words.chunks_exact(len).map(norm).collect();
         norms.resize(norms.len().max(1).next_multiple_of(WORD_TILE), i32::MAX);
-        centred.resize(norms.len() * len, 0);
-        Self { len, centred, norms }
+        let mut tiles = vec![[[0; 4]; WORD_TILE]; norms.len() / WORD_TILE * len / 4];
+        for (at, word) in words.chunks_exact(len).enumerate() {
+            for (row, quad) in tiles[at / WORD_TILE * len / 4..].iter_mut().zip(word.as_chunks().0)
+            {
+                row[at % WORD_TILE] = bytemuck::cast(u32::from_ne_bytes(*quad) ^ 0x8080_8080);
+            }
+        }
+        Self { len, tiles, norms }
     }
 
     /// Each descriptor's `K` nearest words, the nearest first, and the earlier of two that tie.
@@ -43,7 +48,12 @@ impl Index {
     fn nearest_by_gemm<const K: usize>(&self, descriptors: &[u8]) -> Vec<[u32; K]> {
         const ROWS: usize = 128;
         let (len, count) = (self.len, self.norms.len());
-        let words: Vec<_> = self.centred.iter().map(|&byte| f32::from(byte)).collect();
+        let mut words = Vec::with_capacity(count * len);
+        for tile in self.tiles.chunks_exact(len / 4) {
+            for word in 0..WORD_TILE {
+                words.extend(tile.iter().flat_map(|row| row[word].map(f32::from)));
+            }
+        }
         let mut products = vec![0.0; ROWS * count];
         let mut nearest = Vec::with_capacity(descriptors.len() / len);
         for block in descriptors.chunks(ROWS * len) {

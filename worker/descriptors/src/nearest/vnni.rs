@@ -31,7 +31,7 @@ fn search<const K: usize>(index: &Index, descriptors: &[u8]) -> Vec<[u32; K]> {
         }
 
         let mut best = [[[_mm512_set1_epi32(i32::MAX), _mm512_setzero_si512()]; K]; VECTORS];
-        let tiles = index.centred.chunks_exact(WORD_TILE * len);
+        let tiles = index.tiles.chunks_exact(len / 4);
         for (tile, (words, norms)) in tiles.zip(index.norms.as_chunks::<WORD_TILE>().0).enumerate()
         {
             let products = products(&columns, words);
@@ -53,14 +53,14 @@ fn search<const K: usize>(index: &Index, descriptors: &[u8]) -> Vec<[u32; K]> {
 
 #[inline]
 #[target_feature(enable = "avx512f,avx512vnni")]
-fn products(columns: &[[__m512i; VECTORS]], words: &[i8]) -> [[__m512i; VECTORS]; WORD_TILE] {
-    let quads = words.as_chunks::<4>().0;
-    let words: [_; WORD_TILE] =
-        std::array::from_fn(|word| &quads[word * columns.len()..][..columns.len()]);
+fn products(
+    columns: &[[__m512i; VECTORS]],
+    tile: &[[[i8; 4]; WORD_TILE]],
+) -> [[__m512i; VECTORS]; WORD_TILE] {
     let mut sums = [[_mm512_setzero_si512(); VECTORS]; WORD_TILE];
-    for (at, column) in columns.iter().enumerate() {
+    for (column, quads) in columns.iter().zip(tile) {
         for word in 0..WORD_TILE {
-            let quad = _mm512_set1_epi32(bytemuck::cast(words[word][at]));
+            let quad = _mm512_set1_epi32(bytemuck::cast(quads[word]));
             for vector in 0..VECTORS {
                 sums[word][vector] = _mm512_dpbusd_epi32(sums[word][vector], column[vector], quad);
             }
@@ -73,6 +73,10 @@ fn products(columns: &[[__m512i; VECTORS]], words: &[i8]) -> [[__m512i; VECTORS]
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn insert<const K: usize>(best: &mut [[__m512i; 2]; K], new: [__m512i; 2]) {
+    // A long ranking is costly to change, and few words get into it.
+    if K > 1 && _mm512_cmplt_epi32_mask(new[0], best[K - 1][0]) == 0 {
+        return;
+    }
     for rank in (0..K).rev() {
         let beaten = _mm512_cmplt_epi32_mask(new[0], best[rank][0]);
         for part in 0..2 {
