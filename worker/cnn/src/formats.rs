@@ -50,17 +50,7 @@ pub fn read_model(
 ) -> Result<(), Error> {
     let file = open_model(network, bytes)?;
     for spec in tensors {
-        let view = find(&file, &spec.name, &spec.shape, FLOATS)?;
-        let halves = view.data().as_chunks().0.iter().copied();
-        let values: Vec<f32> = match view.dtype() {
-            Dtype::F16 => halves.map(|x| f16::from_le_bytes(x).into()).collect(),
-            Dtype::BF16 => halves.map(|x| bf16::from_le_bytes(x).into()).collect(),
-            _ => bytemuck::pod_collect_to_vec(view.data()),
-        };
-        if !values.iter().fold(true, |all, x| all & x.is_finite()) {
-            let name = spec.name.clone();
-            return Err(Error::TensorNotFinite { name });
-        }
+        let values = read_floats(&file, &spec.name, &spec.shape)?;
         match spec.role {
             Role::Weight(geometry) => {
                 let [height, width, channels, filters] = geometry.weight_shape();
@@ -71,6 +61,21 @@ pub fn read_model(
         }
     }
     Ok(())
+}
+
+/// A tensor of finite F32, F16 or BF16 values.
+pub fn read_floats(file: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>, Error> {
+    let view = find(file, name, shape, FLOATS)?;
+    let halves = view.data().as_chunks().0.iter().copied();
+    let values: Vec<f32> = match view.dtype() {
+        Dtype::F16 => halves.map(|x| f16::from_le_bytes(x).into()).collect(),
+        Dtype::BF16 => halves.map(|x| bf16::from_le_bytes(x).into()).collect(),
+        _ => bytemuck::pod_collect_to_vec(view.data()),
+    };
+    if !values.iter().fold(true, |all, x| all & x.is_finite()) {
+        return Err(Error::TensorNotFinite { name: name.into() });
+    }
+    Ok(values)
 }
 
 pub fn write_model(network: &Network, weights: &Weights) -> Vec<u8> {
@@ -122,7 +127,7 @@ pub fn read_snapshot(
     Ok(())
 }
 
-const FLOATS: &[Dtype] = &[Dtype::F32, Dtype::F16, Dtype::BF16];
+pub const FLOATS: &[Dtype] = &[Dtype::F32, Dtype::F16, Dtype::BF16];
 
 fn open_model<'a>(network: &Network, bytes: &'a [u8]) -> Result<SafeTensors<'a>, Error> {
     if let Some(found) = format_of(bytes)? {
@@ -149,7 +154,7 @@ fn check_format(found: String, expected: &'static str) -> Result<(), Error> {
     (found == expected).then_some(()).ok_or(Error::Format { found, expected })
 }
 
-fn find<'a>(
+pub fn find<'a>(
     file: &SafeTensors<'a>,
     name: &str,
     shape: &[usize],
@@ -206,7 +211,7 @@ impl View for TimmTensor<'_> {
 }
 
 /// Turns `[a, b, c]` into `[c, b, a]`, which takes weights from timm's layout to ours and back.
-fn reverse_axes(from: &[f32], [a, b, c]: [usize; 3], to: &mut [f32]) {
+pub fn reverse_axes(from: &[f32], [a, b, c]: [usize; 3], to: &mut [f32]) {
     // A cache line of the source at a time.
     const BAND: usize = 16;
     (to.par_chunks_mut(BAND * b * a).enumerate()).for_each(|(band, to)| {

@@ -1,9 +1,11 @@
 //! fieldmark's networks, tuned layers and optimisers.
 //!
 //! A [`Replica`] trains: it turns each [`Lane`] of a batch into a [`Gradient`], and applies their
-//! [`Sum`]. A [`Classifier`] runs the model that it leaves. All parallel work runs on the current rayon
-//! pool, and on the CPU no result depends on that pool's size.
+//! [`Sum`]. A [`Classifier`] runs the model that it leaves, and a [`Backbone`] turns images into
+//! vectors. All parallel work runs on the current rayon pool, and on the CPU no result depends on
+//! that pool's size.
 
+mod backbone;
 mod boxes;
 mod classifier;
 mod cuda;
@@ -11,6 +13,7 @@ mod device;
 mod error;
 mod formats;
 mod gradient;
+mod inference;
 mod kernels;
 mod lane;
 mod layers;
@@ -21,8 +24,10 @@ mod optimizer;
 mod replica;
 mod spec;
 mod sum;
+mod vit;
 mod weights;
 
+pub use backbone::{Backbone, BackboneModel, BackboneSpec};
 pub use boxes::{BOX_OUTPUTS, Edges, read_box};
 pub use classifier::Classifier;
 pub use device::Device;

@@ -111,6 +111,15 @@ impl Network {
         &self.tensors[..self.tensors.len() - 2]
     }
 
+    /// Ends at [`Layer::Average`], whose channels stand for the classes. The other tensors keep
+    /// their places.
+    pub fn without_head(mut self) -> Self {
+        let Some(Layer::Conv(head)) = self.layers.pop() else { panic!("a network has one head") };
+        self.tensors.truncate(self.backbone().len());
+        (self.classes, self.parameters) = (head.geometry.channels, head.weight.start);
+        self
+    }
+
     /// The same layers with each norm left out and its shift as the bias.
     pub fn without_norms(mut self) -> Self {
         for layer in &mut self.layers {
@@ -130,11 +139,16 @@ impl Network {
     }
 
     pub fn count_images(&self, pixels: &[u8]) -> Result<usize, Error> {
-        if !pixels.len().is_multiple_of(self.image_bytes()) {
-            return Err(Error::Pixels { bytes: pixels.len(), side: self.side });
-        }
-        Ok(pixels.len() / self.image_bytes())
+        count_images(pixels, self.side)
     }
+}
+
+/// In RGB `[images, side, side, 3]`.
+pub fn count_images(pixels: &[u8], side: usize) -> Result<usize, Error> {
+    if !pixels.len().is_multiple_of(side * side * 3) {
+        return Err(Error::Pixels { bytes: pixels.len(), side });
+    }
+    Ok(pixels.len() / (side * side * 3))
 }
 
 /// A convolution apart from its input.

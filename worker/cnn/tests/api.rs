@@ -1,10 +1,11 @@
 //! The crate's promises, through its public interface.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use fieldmark_cnn::{
-    Architecture, Classifier, Device, Error, Gradient, Lane, NetworkSpec, Optimizer, Position,
-    Precision, Replica, Targets, TrainSpec, check_pretrained,
+    Architecture, Backbone, BackboneModel, BackboneSpec, Classifier, Device, Error, Gradient, Lane,
+    NetworkSpec, Optimizer, Position, Precision, Replica, Targets, TrainSpec, check_pretrained,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -91,7 +92,7 @@ fn floats(file: &[u8], name: &str) -> Vec<f32> {
 fn types_cross_threads() {
     fn send<T: Send + 'static>() {}
     fn share<T: Send + Sync + 'static>() {}
-    send::<(Replica, Classifier)>();
+    send::<(Replica, Classifier, Backbone)>();
     share::<(Gradient, Error)>();
 }
 
@@ -208,6 +209,8 @@ fn wrong_files_are_refused_by_name() {
         ),
         (Classifier::load(&more_classes, &[Device::Cpu], &model).map(drop), "`fc.weight`"),
         (Architecture::AlexNet.check_side(62), "63 to"),
+        (BackboneModel::DinoV2Small.check_side(256), "a multiple of 14"),
+        (BackboneModel::DinoV2Small.check_weights(&model), "no tensor `embeddings.cls_token`"),
     ] {
         let message = result.unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
@@ -309,14 +312,67 @@ fn logits_do_not_depend_on_the_rest_of_the_batch() {
 }
 
 #[test]
+fn features_are_what_a_trained_head_takes() {
+    for (architecture, head) in [
+        (Architecture::ResNet18, "fc"),
+        (Architecture::ResNet34, "fc"),
+        (Architecture::ResNet50, "fc"),
+        (Architecture::AlexNet, "fc8"),
+    ] {
+        let (side, precision) = (64, Precision::Bf16);
+        let spec = spec(architecture, side, precision);
+        let (file, pixels) = (replica(&spec).model().unwrap(), Batch::new(&spec, 3, 0).pixels);
+        let frozen =
+            BackboneSpec { model: BackboneModel::Convolutional(architecture), side, precision };
+        let mut backbone = Backbone::load(&frozen, &[Device::Cpu], &file).unwrap();
+        let (features, width) = (backbone.features(&pixels).unwrap(), backbone.width());
+        assert_eq!(features.len(), 3 * width);
+
+        let [weights, biases] = ["weight", "bias"].map(|it| floats(&file, &format!("{head}.{it}")));
+        let mut classifier = Classifier::load(&spec.network, &[Device::Cpu], &file).unwrap();
+        for (at, logit) in classifier.logits(&pixels).unwrap().into_iter().enumerate() {
+            let (image, class) = (at / CLASSES, at % CLASSES);
+            let pairs = features[image * width..][..width].iter().zip(&weights[class * width..]);
+            let sum = biases[class] + pairs.map(|(x, weight)| x * weight).sum::<f32>();
+            assert!(logit != 0.0 && (sum - logit).abs() < 1e-4, "{architecture}: {sum}, {logit}");
+        }
+    }
+}
+
+/// One of the files that tests/timm_logits.py writes.
+fn timm_file(model: impl Display, ending: &str) -> Vec<u8> {
+    let folder = std::env::var_os("FIELDMARK_TIMM_LOGITS").expect("set FIELDMARK_TIMM_LOGITS");
+    let path = PathBuf::from(&folder).join(format!("{model}.{ending}"));
+    std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+#[test]
+#[ignore = "needs FIELDMARK_TIMM_LOGITS, a folder written by tests/timm_logits.py"]
+fn features_match_timm() {
+    let resnets = [Architecture::ResNet18, Architecture::ResNet34, Architecture::ResNet50];
+    let resnets = resnets.map(BackboneModel::Convolutional);
+    for model in resnets.into_iter().chain([BackboneModel::DinoV2Small]) {
+        let (file, pixels) = (timm_file(model, "safetensors"), timm_file(model, "pixels"));
+        let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&timm_file(model, "features"));
+        model.check_weights(&file).unwrap();
+        for (precision, tolerance) in PRECISIONS.into_iter().zip([1e-4, 0.1]) {
+            let spec = BackboneSpec { model, side: 224, precision };
+            let mut backbone = Backbone::load(&spec, &[Device::Cpu], &file).unwrap();
+            let found = backbone.features(&pixels).unwrap();
+            assert_eq!(found.len(), expected.len());
+            let error: f32 = found.iter().zip(&expected).map(|(a, b)| (a - b).powi(2)).sum();
+            let error = (error / expected.iter().map(|x| x * x).sum::<f32>()).sqrt();
+            println!("{model} in {precision:?}: features are off by {error:.1e} of their length");
+            assert!(error < tolerance);
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs FIELDMARK_TIMM_LOGITS, a folder written by tests/timm_logits.py"]
 fn logits_match_timm() {
-    let folder = std::env::var_os("FIELDMARK_TIMM_LOGITS").expect("set FIELDMARK_TIMM_LOGITS");
     for architecture in [Architecture::ResNet18, Architecture::ResNet34, Architecture::ResNet50] {
-        let read = |ending| {
-            let path = PathBuf::from(&folder).join(format!("{architecture}.{ending}"));
-            std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
-        };
+        let read = |ending| timm_file(architecture, ending);
         let (model, pixels) = (read("safetensors"), read("pixels"));
         let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&read("logits"));
         check_pretrained(architecture, &model).unwrap();

@@ -21,6 +21,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod tokens;
 mod winograd;
 
 pub use buffer::{ALIGNMENT, Buffer, Pool};
@@ -31,6 +32,7 @@ pub use pack::Packed;
 pub use pooling::Pooling;
 pub use simd::Isa;
 pub use target::Finish;
+pub use tokens::{HEAD_WIDTH, Output};
 
 /// What the kernels run with. They are its methods.
 pub struct Cpu {

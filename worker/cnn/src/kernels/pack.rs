@@ -173,7 +173,7 @@ impl Cpu {
 
 /// Fills `to`, `[words, PANEL]`, from the first columns of `band`, joining rows into words.
 #[inline(always)]
-fn interleave<S: Simd, T: Element>(simd: S, band: &[T], pitch: usize, to: &mut [f32]) {
+pub(super) fn interleave<S: Simd, T: Element>(simd: S, band: &[T], pitch: usize, to: &mut [f32]) {
     for (word, to) in to.chunks_exact_mut(S::PANEL).enumerate() {
         for column in 0..S::COLUMNS {
             let at = word * T::PER_WORD * pitch + column * S::LANES;
@@ -188,7 +188,7 @@ fn interleave<S: Simd, T: Element>(simd: S, band: &[T], pitch: usize, to: &mut [
 
 /// From `[PANEL, pitch]` to `[words, PANEL]`.
 #[inline(never)]
-fn transpose<S: Simd>(band: &[f32], pitch: usize, to: &mut [f32]) {
+pub(super) fn transpose<S: Simd>(band: &[f32], pitch: usize, to: &mut [f32]) {
     assert!(band.len() == S::PANEL * pitch && to.len() / S::PANEL <= pitch);
     for (word, to) in to.chunks_exact_mut(S::PANEL).enumerate() {
         for (row, to) in to.iter_mut().enumerate() {

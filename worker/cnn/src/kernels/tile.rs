@@ -49,14 +49,20 @@ impl<S: Simd, const ROWS: usize, const COLUMNS: usize> Sums<S, ROWS, COLUMNS> {
     /// Writes the sums to `to`, which is `[ROWS, S::PANEL]`, or adds them to it.
     #[inline(always)]
     pub fn write(self, simd: S, to: &mut [f32], add: bool) {
-        assert!(COLUMNS <= S::COLUMNS && to.len() >= ROWS * S::PANEL);
+        self.write_rows(simd, to, S::PANEL, add);
+    }
+
+    /// As [`Sums::write`], to rows that start `pitch` values apart.
+    #[inline(always)]
+    pub fn write_rows(self, simd: S, to: &mut [f32], pitch: usize, add: bool) {
+        assert!(COLUMNS <= S::COLUMNS && to.len() >= (ROWS - 1) * pitch + S::PANEL);
         let to = to.as_mut_ptr();
         let mut sums = self.0;
         if add {
             for (row, sums) in sums.iter_mut().enumerate() {
                 for (column, sum) in sums.iter_mut().enumerate() {
                     // SAFETY: within `to`, by the assertion.
-                    let old = unsafe { simd.read_f32(to.add(row * S::PANEL + column * S::LANES)) };
+                    let old = unsafe { simd.read_f32(to.add(row * pitch + column * S::LANES)) };
                     *sum = simd.add(*sum, old);
                 }
             }
@@ -64,7 +70,7 @@ impl<S: Simd, const ROWS: usize, const COLUMNS: usize> Sums<S, ROWS, COLUMNS> {
         for (row, sums) in sums.iter().enumerate() {
             for (column, sum) in sums.iter().enumerate() {
                 // SAFETY: within `to`, by the assertion.
-                unsafe { simd.write_f32(to.add(row * S::PANEL + column * S::LANES), *sum) };
+                unsafe { simd.write_f32(to.add(row * pitch + column * S::LANES), *sum) };
             }
         }
     }

@@ -12,12 +12,14 @@ mod tests;
 pub mod trial;
 mod tuned;
 
+use std::array::from_fn;
+
 use burn::tensor::{DType, Tensor, TensorData};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::device::burn_device;
-use crate::kernels::Isa;
+use crate::kernels::{Element, Isa};
 use crate::loss::{Loss, cross_entropy};
 use crate::network::{Conv, Layer, Network};
 use crate::{Device, Error, Gradient, Lane, Precision, Targets, boxes::box_loss, cuda};
@@ -163,6 +165,11 @@ fn dropout(x: Tensor<4>, seeds: &[u64], layer: usize) -> Tensor<4> {
     let mask = Vec::from_iter(seeds.iter().flat_map(factors).map(f32::from));
     let mask = Tensor::from_data(TensorData::new(mask, x.dims()), (&x.device(), x.dtype()));
     x * mask
+}
+
+/// For each channel, what each byte becomes.
+pub fn pixel_table<T: Element>() -> [[T; 256]; 3] {
+    from_fn(|channel| from_fn(|byte| T::narrow(normalise(byte as u8, channel))))
 }
 
 fn normalise(byte: u8, channel: usize) -> f32 {

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::extension::{Value, apply, tensor};
 use super::fused::{ConvLayer, ConvWeights, Plain, PlainLayer, Sink};
-use super::{Engine, Layers, Purpose, download, forward, normalise, objective};
+use super::{Engine, Layers, Purpose, download, forward, objective, pixel_table};
 use crate::kernels::{Cpu, Isa, Pooling};
 use crate::network::{Conv, Network};
 use crate::spec::with_element;
@@ -78,9 +78,7 @@ impl Pass<'_> {
     fn padded<T: Value>(&self, side: usize, padding: usize, pixels: &[u8]) -> Tensor<4> {
         let (height, width) = (side + 2 * padding, side + 2 * padding + 1);
         let images = pixels.len() / (side * side * 3);
-        let table: [[T; 256]; 3] = std::array::from_fn(|channel| {
-            std::array::from_fn(|byte| T::narrow(normalise(byte as u8, channel)))
-        });
+        let table = pixel_table::<T>();
         let mut values = self.engine.cpu.pool.take::<T>(images * height * width * 3);
         values.par_chunks_mut(width * 3).with_min_len(32).enumerate().for_each(|(row, to)| {
             to.fill(T::narrow(0.0));

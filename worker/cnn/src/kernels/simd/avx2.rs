@@ -89,6 +89,8 @@ impl Simd for Avx2 {
         sqrt(a) = _mm256_sqrt_ps(a);
         mul_add(a, b, c) = _mm256_fmadd_ps(a, b, c);
         relu(a) = _mm256_max_ps(_mm256_setzero_ps(), a);
+        max(a, b) = _mm256_max_ps(a, b);
+        shift_to_exponent(a) = _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
         if_greater(a, b, then, otherwise) = {
             let greater = _mm256_cmp_ps::<_CMP_GT_OQ>(a, b);
             _mm256_blendv_ps(otherwise, then, greater)

@@ -132,6 +132,8 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         sqrt(a) = _mm512_sqrt_ps(a);
         mul_add(a, b, c) = _mm512_fmadd_ps(a, b, c);
         relu(a) = _mm512_max_ps(_mm512_setzero_ps(), a);
+        max(a, b) = _mm512_max_ps(a, b);
+        shift_to_exponent(a) = _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)));
         if_greater(a, b, then, otherwise) = {
             let greater = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(a, b);
             _mm512_mask_blend_ps(greater, otherwise, then)

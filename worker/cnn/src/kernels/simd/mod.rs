@@ -57,6 +57,10 @@ pub trait Simd: Copy + Send + Sync {
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
     /// `max(a, 0)`. NaN stays NaN.
     fn relu(self, a: Self::Vector) -> Self::Vector;
+    /// The larger of two numbers. With a NaN, either.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Moves each word's lowest nine bits to its top, where an f32 has its sign and exponent.
+    fn shift_to_exponent(self, a: Self::Vector) -> Self::Vector;
     /// `if a > b { then } else { otherwise }`.
     fn if_greater(
         self,
@@ -98,6 +102,19 @@ pub trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn zero(self) -> Self::Vector {
         self.splat(0.0)
+    }
+
+    /// Joins a vector's lanes into one value, half with half.
+    #[inline(always)]
+    fn reduce(self, vector: Self::Vector, join: impl Fn(f32, f32) -> f32) -> f32 {
+        let mut lanes = [0.0; MAX_LANES];
+        self.store(&mut lanes, 0, vector);
+        for level in (0..Self::LANES.ilog2()).rev() {
+            for lane in 0..1 << level {
+                lanes[lane] = join(lanes[lane], lanes[lane + (1 << level)]);
+            }
+        }
+        lanes[0]
     }
 
     /// Where each vector of a run of `len` values starts.

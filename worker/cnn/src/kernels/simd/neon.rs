@@ -73,6 +73,8 @@ impl Simd for Neon {
         sqrt(a) = vsqrtq_f32(a);
         mul_add(a, b, c) = vfmaq_f32(c, a, b);
         relu(a) = vmaxq_f32(a, vdupq_n_f32(0.0));
+        max(a, b) = vmaxq_f32(a, b);
+        shift_to_exponent(a) = vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)));
         if_greater(a, b, then, otherwise) = vbslq_f32(vcgtq_f32(a, b), then, otherwise);
         if_equal(a, b, then) = vbslq_f32(vceqq_f32(a, b), then, vdupq_n_f32(0.0));
         round_bf16(a) = {

@@ -77,6 +77,8 @@ impl Simd for Portable {
         sqrt(a) = a.sqrt();
         mul_add(a, b, c) = a * b + c;
         relu(a) = if a < 0.0 { 0.0 } else { a };
+        max(a, b) = if a > b { a } else { b };
+        shift_to_exponent(a) = f32::from_bits(a.to_bits() << 23);
         if_greater(a, b, then, otherwise) = if a > b { then } else { otherwise };
         if_equal(a, b, then) = if a == b { then } else { 0.0 };
         round_bf16(a) = round_to_bf16(a);
