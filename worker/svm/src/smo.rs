@@ -111,12 +111,10 @@ impl<'a> Smo<'a> {
             .filter(|&row| self.ceilings[row] == self.floors[row])
             .map(|row| self.gradient[row])
             .collect();
-        if free.is_empty() {
-            // With rows of only one sign, one of these is infinite.
-            (highest.max(-1.0) + lowest.min(1.0)) / 2.0
-        } else {
-            free.iter().sum::<f32>() / free.len() as f32
-        }
+        // With rows of only one sign, one end is infinite.
+        let ends = || [highest, lowest].into_iter().filter(|end| end.is_finite()).collect();
+        let biases = if free.is_empty() { ends() } else { free };
+        biases.iter().sum::<f32>() / biases.len() as f32
     }
 }
 
