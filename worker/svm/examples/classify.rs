@@ -46,10 +46,6 @@ fn main() -> Result<()> {
     let (model, merge) = timed(|| problem.merge(vec![part], &mut read))?;
     let (decisions, predict) = timed(|| model.decisions(&test))?;
     fs::write(folder.join("decisions.f32"), bytemuck::cast_slice(&decisions))?;
-    fs::write(
-        folder.join("probabilities.f32"),
-        bytemuck::cast_slice(&model.probabilities(&test)?),
-    )?;
     let weights: Vec<_> = (0..classes).map(|class| model.weights(class)).collect();
     let seconds = serde_json::json!({ "prepare": prepare, "fit": fit + merge, "predict": predict });
     println!("{}", serde_json::json!({ "seconds": seconds, "weights": weights }));

@@ -40,6 +40,7 @@ mod testing;
 mod training_set;
 mod vector;
 mod weighting;
+mod window;
 
 pub use channel::{Channel, Kind};
 pub use model::Model;

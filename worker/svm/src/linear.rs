@@ -3,8 +3,9 @@
 //! For each class, minimises ½‖w‖² + C Σ max(0, 1 − y w·x)². With λ = 1/(2C) and w = Σ yαx, a step
 //! sets α to max(0, α − (y w·x − 1 + λα)/(‖x‖² + λ)).
 //!
-//! Rows are read a page at a time, in a new order each pass, so memory holds only w and α. In place
-//! of LIBLINEAR's shrinking, one matrix product scores a batch of rows for all classes, and a class
+//! Memory holds w, α and a window of pages. Each pass draws its windows anew, and shuffles the rows
+//! of each: taken a page at a time, they would converge many times more slowly. In place of
+//! LIBLINEAR's shrinking, one matrix product scores a batch of rows for all classes, and a class
 //! steps only on those that lie within its margin or have α > 0.
 
 use std::ops::Range;
@@ -15,15 +16,15 @@ use rayon::prelude::*;
 
 use crate::{
     Error,
-    feature_map::FeatureMap,
     panels::Panels,
     part::Machine,
     training_set::{Reader, TrainingSet},
     vector::{Aligned, add_scaled, dot, vectorised},
+    window::{Point, Window},
 };
 
 /// A class is done after a pass in which no projected gradient is larger.
-const TOLERANCE: f32 = 0.01;
+const TOLERANCE: f32 = 0.03;
 const MOST_PASSES: usize = 30;
 /// The passes that leave out the held-out rows.
 const BLIND_PASSES: usize = 3;
@@ -33,18 +34,16 @@ const BATCH: usize = 128;
 const TEAM: usize = 12;
 
 pub(crate) fn fit(
-    set: &TrainingSet,
-    map: &FeatureMap,
+    window: &mut Window,
     classes: Range<usize>,
     cost: f32,
     seed: u64,
     read: &mut Reader,
 ) -> Result<Vec<Machine>, Error> {
-    let (length, mut rng) = (set.layout.length, ChaCha8Rng::seed_from_u64(seed));
-    let padded = map.padded();
+    let (set, map, mut rng) = (window.set, window.map, ChaCha8Rng::seed_from_u64(seed));
     let mut descents: Vec<_> =
-        classes.map(|class| Descent::new(set, padded, class, cost)).collect();
-    let mut xs = Aligned::zeros(BATCH * padded);
+        classes.map(|it| Descent::new(set, map.padded(), it, cost)).collect();
+    let mut pages: Vec<_> = (0..set.pages.len()).collect();
     for pass in 0..MOST_PASSES {
         let unsettled = |it: &&mut Descent| pass <= BLIND_PASSES || it.violation > TOLERANCE;
         let mut active: Vec<_> = descents.iter_mut().filter(unsettled).collect();
@@ -52,16 +51,13 @@ pub(crate) fn fit(
             break;
         }
         active.iter_mut().for_each(|descent| descent.violation = 0.0);
-        for page in shuffled(0..set.pages.len(), &mut rng) {
-            let (values, first) = (set.read(page, read)?, set.pages[page].start);
-            let mut rows = shuffled(set.pages[page].clone(), &mut rng);
-            rows.retain(|&row| pass >= BLIND_PASSES || !set.held_out[row]);
-            for rows in rows.chunks(BATCH) {
-                let xs = &mut xs[..rows.len() * padded];
-                let squares = (xs.par_chunks_mut(padded).zip(rows))
-                    .map(|(x, row)| map.apply(&values[(row - first) * length..][..length], x))
-                    .collect();
-                Batch { set, rows, xs, squares, probing: pass == BLIND_PASSES }.teach(&mut active);
+        pages.shuffle(&mut rng);
+        for pages in pages.chunks(window.capacity) {
+            let mut points = window.load(pages, read)?;
+            points.retain(|point| pass >= BLIND_PASSES || !set.held_out[point.row]);
+            points.shuffle(&mut rng);
+            for points in points.chunks(BATCH) {
+                Batch { set, points, probing: pass == BLIND_PASSES }.teach(&mut active);
             }
         }
     }
@@ -72,25 +68,17 @@ pub(crate) fn fit(
     Ok(descents.into_iter().map(machine).collect())
 }
 
-fn shuffled(range: Range<usize>, rng: &mut ChaCha8Rng) -> Vec<usize> {
-    let mut order: Vec<_> = range.collect();
-    order.shuffle(rng);
-    order
-}
-
 struct Batch<'a> {
     set: &'a TrainingSet,
-    rows: &'a [usize],
-    xs: &'a [f32],
-    /// ‖x‖².
-    squares: Vec<f32>,
+    points: &'a [Point<'a>],
     /// Whether held-out rows are being met for the first time.
     probing: bool,
 }
 
 impl Batch<'_> {
     fn teach(&self, descents: &mut [&mut Descent]) {
-        let panels = Panels::new(self.xs, self.xs.len() / self.rows.len());
+        let xs: Vec<_> = self.points.iter().map(|point| point.x).collect();
+        let panels = Panels::of(&xs);
         descents.par_chunks_mut(TEAM).for_each(|team| {
             let planes = team.iter().map(|descent| &descent.plane[..]).collect();
             let scores = panels.products_of(planes, panels.padded());
@@ -132,8 +120,7 @@ impl Descent {
     /// `scores` are w·x from before the batch.
     #[inline(always)]
     fn sweep(&mut self, batch: &Batch, scores: &[f32]) {
-        let xs = batch.xs.chunks(self.plane.len()).zip(&batch.squares);
-        for ((&row, (x, square)), &score) in batch.rows.iter().zip(xs).zip(scores) {
+        for (&Point { row, x, square }, &score) in batch.points.iter().zip(scores) {
             if batch.probing
                 && let Ok(probe) = batch.set.probes.binary_search(&row)
             {
@@ -148,6 +135,52 @@ impl Descent {
             if self.alphas[row] != alpha {
                 self.violation = self.violation.max(slope.abs());
                 add_scaled(&mut self.plane, sign * (self.alphas[row] - alpha), x);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        Example, Kind,
+        feature_map::FeatureMap,
+        testing::{channel, random_rows},
+    };
+
+    #[test]
+    fn any_window_matches_gradient_descent_on_the_stated_loss() {
+        let (count, length, cost) = (300, 10, 0.5);
+        let rows = random_rows(count, length, 0);
+        let examples: Vec<_> = ((0..).zip(rows.chunks(length)))
+            .map(|(picture, row)| Example { class: u32::from(row[0] > row[1]), picture })
+            .collect();
+        let pages: Vec<_> = examples.chunks(16).map(<[_]>::to_vec).collect();
+        let layout = vec![channel(Kind::Histogram, length)].try_into().unwrap();
+        let set = TrainingSet::new(layout, 2, &pages).unwrap();
+        let mut read = |page| Ok(rows.chunks(16 * length).nth(page).unwrap().to_vec());
+        let map = FeatureMap::new(&set, false, &mut read).unwrap();
+
+        let (mut plane, mut x) = (vec![0.0; length + 1], vec![0.0; length + 1]);
+        for _ in 0..1000 {
+            let mut slope = plane.clone();
+            for (row, values) in rows.chunks(length).enumerate() {
+                map.apply(values, &mut x);
+                let shortfall = (1.0 - set.sign(row, 1) * dot(&plane, &x)).max(0.0);
+                add_scaled(&mut slope, -2.0 * cost * shortfall * set.sign(row, 1), &x);
+            }
+            add_scaled(&mut plane, -0.004, &slope);
+        }
+        let (coefficients, bias) = map.fold(&plane);
+
+        for (held, capacity) in [(300, 19), (100, 5)] {
+            let mut window = Window::new(&set, &map, held * 4 * map.padded());
+            assert_eq!(window.capacity, capacity);
+            let found = fit(&mut window, 1..2, cost, 0, &mut read).unwrap().remove(0);
+            assert!((found.bias - bias).abs() < 0.03, "{} against {bias}", found.bias);
+            for (found, expected) in found.coefficients.iter().zip(&coefficients) {
+                assert!((found - expected).abs() < 0.03, "{found} against {expected}");
             }
         }
     }

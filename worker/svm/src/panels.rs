@@ -8,12 +8,14 @@
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use crate::vector::{Lanes, WIDTH};
+use crate::vector::{Lanes, WIDTH, add_scaled};
 
 /// The queries whose sums stay in registers together.
 const TILE: usize = 6;
 /// The dimensions of a panel that stay in the cache together.
 const DEPTH: usize = 512;
+/// The same for χ², which reads far more for each operation, and needs the nearest cache.
+const BINS: usize = 128;
 
 pub(crate) struct Panels {
     panels: Vec<Vec<Lanes>>,
@@ -22,26 +24,31 @@ pub(crate) struct Panels {
 
 impl Panels {
     pub fn new(rows: &[f32], length: usize) -> Self {
-        Self::mapped(rows, length, |value| value)
+        Self::mapped(&rows.chunks(length).collect::<Vec<_>>(), length, |value| value)
+    }
+
+    /// The same, for one or more rows that lie apart.
+    pub fn of(rows: &[&[f32]]) -> Self {
+        Self::mapped(rows, rows[0].len(), |value| value)
     }
 
     /// For [`Self::harmonic_sums`]. Values are from 0 to 1.
     pub fn of_reciprocals(rows: &[f32], length: usize) -> Self {
-        Self::mapped(rows, length, reciprocal)
+        Self::mapped(&rows.chunks(length).collect::<Vec<_>>(), length, reciprocal)
     }
 
-    fn mapped(rows: &[f32], length: usize, map: impl Fn(f32) -> f32 + Sync) -> Self {
-        let transpose = |rows: &[f32]| {
+    fn mapped(rows: &[&[f32]], length: usize, map: impl Fn(f32) -> f32 + Sync) -> Self {
+        let transpose = |rows: &[&[f32]]| {
             let mut panel = vec![Lanes([0.0; WIDTH]); length];
             for (start, block) in (0..).step_by(32).zip(panel.chunks_mut(32)) {
-                for (lane, row) in (0..WIDTH).zip(rows.chunks(length)) {
+                for (lane, row) in (0..WIDTH).zip(rows) {
                     block.iter_mut().zip(&row[start..]).for_each(|(to, &x)| to.0[lane] = x);
                 }
                 block.iter_mut().for_each(|lanes| lanes.0.iter_mut().for_each(|x| *x = map(*x)));
             }
             panel
         };
-        Self { panels: rows.par_chunks(WIDTH * length).map(transpose).collect(), length }
+        Self { panels: rows.par_chunks(WIDTH).map(transpose).collect(), length }
     }
 
     /// The number of stored rows, with the zeros that fill the last panel.
@@ -147,45 +154,59 @@ impl WithSimd for HarmonicSums<'_> {
     fn with_simd<S: Simd>(self, simd: S) -> Vec<f32> {
         let Pairs { panels, queries, mut sums } = self.0;
         let stride = panels.len() * WIDTH;
-        let queries: Vec<_> = queries.into_iter().map(occupied_bins).collect();
-        for (nth, panel) in panels.iter().enumerate() {
-            for (bins, sums) in queries.iter().zip(sums.chunks_mut(stride)) {
-                let mut found = Lanes([0.0; WIDTH]);
-                for &[a, b, c, d] in bins.as_chunks().0 {
-                    for (at, sum) in S::as_mut_simd_f32s(&mut found.0).0.iter_mut().enumerate() {
-                        let (a, b) =
-                            (denominator(simd, panel, a, at), denominator(simd, panel, b, at));
-                        let (c, d) =
-                            (denominator(simd, panel, c, at), denominator(simd, panel, d, at));
-                        let (ab, cd) = (simd.mul_f32s(a, b), simd.mul_f32s(c, d));
-                        let above = simd.mul_f32s(simd.add_f32s(a, b), cd);
-                        let above = simd.mul_add_f32s(simd.add_f32s(c, d), ab, above);
-                        *sum = simd.add_f32s(*sum, simd.div_f32s(above, simd.mul_f32s(ab, cd)));
+        let mut lists = vec![Occupied { bins: [(0, 0.0); BINS], count: 0 }; queries.len()];
+        for start in (0..panels.first().map_or(0, Vec::len)).step_by(BINS) {
+            for (list, query) in lists.iter_mut().zip(&queries) {
+                list.find(&query[start..query.len().min(start + BINS)]);
+            }
+            for (nth, panel) in panels.iter().enumerate() {
+                let panel = &panel[start..];
+                for (list, sums) in lists.iter().zip(sums.chunks_mut(stride)) {
+                    let mut found = Lanes([0.0; WIDTH]);
+                    for four in list.bins[..list.count].as_chunks().0 {
+                        add_terms(simd, panel, four, &mut found);
                     }
+                    add_scaled(&mut sums[nth * WIDTH..][..WIDTH], SCALE, &found.0);
                 }
-                sums[nth * WIDTH..].iter_mut().zip(found.0).for_each(|(to, x)| *to = x * SCALE);
             }
         }
         sums
     }
 }
 
-/// 1/p + 1/q for one bin, and the `at`th vector of the panel's rows.
 #[inline(always)]
-fn denominator<S: Simd>(simd: S, panel: &[Lanes], (bin, query): (u32, f32), at: usize) -> S::f32s {
-    simd.add_f32s(S::as_simd_f32s(&panel[bin as usize].0).0[at], simd.splat_f32s(query))
+fn add_terms<S: Simd>(simd: S, panel: &[Lanes], bins: &[(u32, f32); 4], sums: &mut Lanes) {
+    for (at, sum) in S::as_mut_simd_f32s(&mut sums.0).0.iter_mut().enumerate() {
+        let mut below = [*sum; 4];
+        for (below, &(bin, query)) in below.iter_mut().zip(bins) {
+            let stored = S::as_simd_f32s(&panel[bin as usize].0).0[at];
+            *below = simd.add_f32s(stored, simd.splat_f32s(query));
+        }
+        let [a, b, c, d] = below;
+        let (ab, cd) = (simd.mul_f32s(a, b), simd.mul_f32s(c, d));
+        let above = simd.mul_f32s(simd.add_f32s(a, b), cd);
+        let above = simd.mul_add_f32s(simd.add_f32s(c, d), ab, above);
+        *sum = simd.add_f32s(*sum, simd.div_f32s(above, simd.mul_f32s(ab, cd)));
+    }
 }
 
-/// Each with its reciprocal. Zeros fill the last four.
-fn occupied_bins(histogram: &[f32]) -> Vec<(u32, f32)> {
-    let (mut bins, mut count) = (vec![(0, 0.0); histogram.len()], 0);
-    for (bin, &value) in (0..).zip(histogram) {
-        bins[count] = (bin, reciprocal(value));
-        count += usize::from(value > 0.0);
+/// A query's bins that are not zero, each with its reciprocal. Zeros fill the last four.
+#[derive(Clone)]
+struct Occupied {
+    bins: [(u32, f32); BINS],
+    count: usize,
+}
+
+impl Occupied {
+    fn find(&mut self, values: &[f32]) {
+        let mut count = 0;
+        for (bin, &value) in (0..).zip(values) {
+            self.bins[count] = (bin, reciprocal(value));
+            count += usize::from(value > 0.0);
+        }
+        self.count = count.next_multiple_of(4);
+        self.bins[count..self.count].fill((0, reciprocal(0.0)));
     }
-    bins.truncate(count);
-    bins.resize(count.next_multiple_of(4), (0, reciprocal(0.0)));
-    bins
 }
 
 #[cfg(test)]

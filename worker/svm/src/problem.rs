@@ -8,13 +8,15 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{
     Channel, Error, Example, Method, Model, Part, ReadError, Settings, Weighting,
     feature_map::FeatureMap, linear, merge::merge, multi_kernel::Kernels, part::Machine,
-    training_set::TrainingSet,
+    training_set::TrainingSet, window::Window,
 };
 
 /// The bytes that the kernel method may take: 4n(cn + 2v), for n rows of v values in c channels.
 pub const KERNEL_MEMORY: u64 = 1536 << 20;
 /// The bytes that the linear method may take for the classes that it fits together.
-const LINEAR_MEMORY: usize = 512 << 20;
+const LINEAR_MEMORY: usize = 256 << 20;
+/// And for the rows that it shuffles together.
+const WINDOW_MEMORY: usize = 512 << 20;
 
 /// What to train, known without reading a row.
 ///
@@ -106,9 +108,9 @@ impl Problem {
                 let together = (LINEAR_MEMORY / bytes).max(1);
                 for first in classes.clone().step_by(together) {
                     let classes = first..classes.end.min(first + together);
+                    let mut window = Window::new(set, map, WINDOW_MEMORY);
                     machines.extend(linear::fit(
-                        set,
-                        map,
+                        &mut window,
                         classes,
                         cost,
                         self.settings.seed,
