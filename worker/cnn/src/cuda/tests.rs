@@ -2,11 +2,11 @@
 
 use super::check::compare;
 use super::gpu::Gpu;
-use crate::layers::trial::{Outcome, Trial};
+use crate::layers::trial::{Outcome, Trial, relative_error};
 use crate::network::Network;
 use crate::{
-    Architecture, BOX_OUTPUTS, Device, Error, Gradient, Lane, NetworkSpec, Optimizer, Position,
-    Precision, Replica, Sum, Targets, TrainSpec, models,
+    Architecture, BOX_OUTPUTS, Backbone, BackboneModel, BackboneSpec, Device, Error, Gradient,
+    Lane, NetworkSpec, Optimizer, Position, Precision, Replica, Sum, Targets, TrainSpec, models,
 };
 
 const GPU: Device = Device::Cuda(0);
@@ -71,6 +71,20 @@ fn large_lanes_and_the_box_loss_match_the_cpu() {
         assert_eq!(correct(&found), correct(&expected));
         assert_close(&trial, found, expected, 0.01);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn frozen_features_match_the_cpu() {
+    let spec = spec(Architecture::ResNet18, 48, Precision::F32);
+    let weights = Replica::new(&spec, &[Device::Cpu], None).unwrap().model().unwrap();
+    let (pixels, NetworkSpec { architecture, side, precision, .. }) =
+        (Trial::new(&build(&spec), &[3]).pixels, spec.network);
+    let spec = BackboneSpec { model: BackboneModel::Convolutional(architecture), side, precision };
+    let [found, expected] = [GPU, Device::Cpu]
+        .map(|of| Backbone::load(&spec, &[of], &weights).unwrap().features(&pixels).unwrap());
+    assert!(expected.iter().any(|&value| value > 0.0));
+    assert!(relative_error(&found, &expected) < 1e-4);
 }
 
 #[test]

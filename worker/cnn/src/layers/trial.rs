@@ -111,7 +111,7 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+pub fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
     assert_eq!(found.len(), expected.len());
     let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
     let size: f32 = expected.iter().map(|value| value * value).sum();

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Goal, Operation, Planner, Queue, Value};
 use crate::boxes::BOX_LOSS;
 use crate::cuda::driver::{Address, Launch, launch, threads};
+use crate::network::Layer;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -32,15 +33,18 @@ fn product(a: Matrix, b: Matrix, depth: usize, [bias, wide, stored]: [Address; 3
 }
 
 impl Planner<'_> {
-    /// In training, returns the slope of `x`.
+    /// In training, returns the slope of `x`. Without a head, the averages stand for the logits.
     pub(super) fn head(&mut self, x: Value) -> Option<Value> {
-        let conv = self.network.convolutions().last().expect("a network has a head");
         let (images, classes, channels) = (self.images, self.network.classes, x.channels);
-        let (count, pixels, weights) =
-            (images * channels, x.side.pow(2), self.parameter(&conv.weight));
+        let (count, pixels) = (images * channels, x.side.pow(2));
         let [means, logits, scores] =
             [count, images * classes, 2 * images].map(|words| self.reserve(4 * words));
         self.launch(launch!("average", threads(count), count, pixels, channels, x.at, means));
+        let Some(Layer::Conv(conv)) = self.network.layers.last() else {
+            self.plan.logits = means;
+            return None;
+        };
+        let weights = self.parameter(&conv.weight);
         let (a, b) = (Matrix::rows(means, images, channels), Matrix::columns(weights, classes));
         self.launch(product(a, b, channels, [self.parameter(&conv.bias), logits, 0]));
         self.plan.logits = logits;

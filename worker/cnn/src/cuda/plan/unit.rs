@@ -7,7 +7,7 @@ use crate::cuda::cudnn::{Convolution, Direction};
 use crate::cuda::driver::{Address, Launch, launch, threads};
 use crate::kernels::{Geometry, slide};
 use crate::layers::{PIXEL_DEVIATION, PIXEL_MEAN};
-use crate::network::Conv;
+use crate::network::{Conv, Layer};
 
 /// A block of the norms' kernels takes at least this many rows.
 const LEAST_ROWS: usize = 128;
@@ -93,7 +93,7 @@ impl<'a> Planner<'a> {
     /// Lays out the weights and the pixels, and returns the pixels.
     pub(super) fn prepare_convolutions(&mut self) -> Value {
         let mut convolutions = Vec::from_iter(self.network.convolutions());
-        convolutions.pop();
+        convolutions.pop_if(|_| matches!(self.network.layers.last(), Some(Layer::Conv(_))));
         self.plan.operations.push(Operation::Wait(Queue::Side));
         for conv in &convolutions {
             let weights = self.reserve_values(weight_count(conv));
