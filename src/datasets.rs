@@ -1,4 +1,4 @@
-//! `pack`, `inspect` and `remove dataset`.
+//! `pack`, `inspect`, `remove dataset` and `remove features`.
 
 use std::time::Instant;
 
@@ -52,4 +52,10 @@ pub async fn remove(store: &Store, name: Name) -> Result<Answer> {
         plural(objects as u64, "object")
     );
     Ok(Answer::new(json!({ "removed": [name] }), text))
+}
+
+pub async fn remove_features(store: &Store, name: Name) -> Result<Answer> {
+    let bytes = dataset::remove_features(store, &name, Log::open(store).await?.ledger()).await?;
+    let text = format!("Removed the features of {name}: {}.", indicatif::HumanBytes(bytes));
+    Ok(Answer::new(json!({ "removed": [name], "bytes": bytes }), text))
 }

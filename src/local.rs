@@ -9,6 +9,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args::WorkerArgs;
 
+/// All the devices, and the threads of one of `count` workers.
+pub fn options(args: &WorkerArgs, count: usize) -> Options {
+    let given: Option<Vec<_>> = args.device.iter().map(|device| device.0).collect();
+    let devices = given.filter(|given| !given.is_empty()).unwrap_or_else(Device::every);
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    Options { devices, threads: args.threads.map_or((cores / count).max(1), NonZeroUsize::get) }
+}
+
 /// Dropping it ends the workers.
 #[derive(Default)]
 pub struct LocalWorkers {
@@ -19,10 +27,7 @@ pub struct LocalWorkers {
 impl LocalWorkers {
     /// Starts workers that share the devices and the cores.
     pub fn start(store: &Store, token: &Token, args: &WorkerArgs, count: usize) -> Self {
-        let given: Option<Vec<_>> = args.device.iter().map(|device| device.0).collect();
-        let devices = given.filter(|given| !given.is_empty()).unwrap_or_else(Device::every);
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let threads = args.threads.map_or((cores / count).max(1), NonZeroUsize::get);
+        let Options { devices, threads } = options(args, count);
         let drain = CancellationToken::new();
         let run = |worker: usize| {
             let devices =

@@ -11,6 +11,7 @@ mod labels;
 mod link;
 mod local;
 mod output;
+mod predict;
 mod progress;
 mod servers;
 mod signal;
@@ -52,11 +53,13 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
         Command::Inspect(args) => datasets::inspect(store, args).await,
         Command::Train(args) => train::train(store, *args).await,
         Command::TrainDetector(args) => train::train_detector(store, *args).await,
+        Command::TrainSvm(args) => train::train_svm(store, *args).await,
         Command::Label(args) => labels::label(store, args).await,
         Command::ExportLabels(args) => labels::export(store, args).await,
         Command::Correct(args) => labels::correct(store, args).await,
         Command::Credentials(args) => credentials::credentials(store, args).await,
         Command::Evaluate(args) => train::evaluate(store, args).await,
+        Command::Predict(args) => predict::predict(store, args).await,
         Command::Jobs => jobs::list(store).await,
         Command::Status { job } => jobs::status(store, job).await,
         Command::Wait { job, local } => jobs::wait(store, job, local).await,
@@ -67,6 +70,9 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
         }
         Command::Remove { what: Removable::Dataset, name, .. } => {
             datasets::remove(store, name).await
+        }
+        Command::Remove { what: Removable::Features, name, .. } => {
+            datasets::remove_features(store, name).await
         }
         Command::Coordinator(args) => servers::coordinator(store, args).await,
         Command::Worker(args) => servers::worker(store, args).await,

@@ -1,10 +1,10 @@
-//! `train`, `train-detector`, `run` and `evaluate`.
+//! `train`, `train-detector`, `train-svm`, `run` and `evaluate`.
 
 use anyhow::Result;
 use fieldmark_common::{
     Store,
     dataset::Manifest,
-    settings::{Architecture, Method, TrainSettings},
+    settings::{Architecture, Backbone, Method, SvmSettings, TrainSettings},
     wire::{Invalid, sampling_to_wire},
 };
 use fieldmark_imaging::Sampling;
@@ -14,7 +14,7 @@ use pb::submit_job_request::Kind;
 use crate::{
     args::{
         ClassifierArgs, EvaluateArgs, NetworkArgs, PipelineArgs, Recipe, RunArgs, TrainArgs,
-        TrainDetectorArgs,
+        TrainDetectorArgs, TrainSvmArgs,
     },
     datasets, follow,
     output::{Answer, plural},
@@ -77,7 +77,7 @@ async fn provide_weights(
     settings: &TrainSettings,
     args: &NetworkArgs,
 ) -> Result<Option<String>> {
-    Ok(weights::provide(store, settings, args.weights.as_deref())
+    Ok(weights::to_start_from(store, settings, args.weights.as_deref())
         .await?
         .map(|digest| digest.to_string()))
 }
@@ -106,6 +106,38 @@ pub async fn train_detector(store: &Store, args: TrainDetectorArgs) -> Result<An
         settings: Some(given),
     };
     follow::submit(store, Some(args.name), Kind::TrainDetector(job), args.run).await
+}
+
+pub async fn train_svm(store: &Store, args: TrainSvmArgs) -> Result<Answer> {
+    let mut given = pb::SvmSettings {
+        features: args.features.into_iter().map(Into::into).collect(),
+        backbone: args.backbone.map(|backbone| backbone.to_string()),
+        weights: None,
+        segment_cnn: args.segment_cnn,
+        augment: args.augment,
+        uniform_weights: args.uniform_weights,
+        c: args.c,
+        words: args.words,
+        validate: args.validate,
+        seed: args.seed,
+        precision: args.precision.0.map_or(0, Into::into),
+    };
+    match SvmSettings::try_from(given.clone())?.backbone {
+        Some(Backbone::Pretrained(network)) => {
+            Manifest::named(store, &args.dataset).await?;
+            let weights = weights::of_backbone(store, network, args.weights.as_deref()).await?;
+            given.weights = Some(weights.to_string());
+        }
+        Some(Backbone::Trained(job)) if args.weights.is_some() => {
+            return Err(Invalid(format!(
+                "--weights is for a published backbone; the job {job} has its own"
+            ))
+            .into());
+        }
+        _ => {}
+    }
+    let job = pb::TrainSvmJob { dataset: args.dataset.to_string(), settings: Some(given) };
+    follow::submit(store, Some(args.name), Kind::TrainSvm(job), args.run).await
 }
 
 pub async fn run(store: &Store, args: PipelineArgs) -> Result<Answer> {

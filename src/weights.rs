@@ -2,13 +2,13 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use fieldmark_common::{
     Digest, Name, Store,
     document::Document,
     layout,
-    settings::{Architecture, TrainSettings},
+    settings::{Architecture, Pretrained, TrainSettings},
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +25,8 @@ impl Document for HubModel {
     const FORMAT: u32 = 1;
 }
 
-/// Makes sure that the store has the weights that `--weights` names, and returns their digest.
-pub async fn provide(
+/// The weights that `--weights` names for a network that is to be trained.
+pub async fn to_start_from(
     store: &Store,
     settings: &TrainSettings,
     given: Option<&str>,
@@ -36,35 +36,71 @@ pub async fn provide(
         (None, model) => format!("timm/{model}.a1_in1k"),
         (Some(source), _) => source.into(),
     };
-    let path = Path::new(&source);
-    if path.exists() || !is_hub_id(&source) {
+    let check = |bytes: &[u8]| {
+        fieldmark_worker::check_network(settings, Some(bytes))
+            .map_err(|cause| anyhow!("{source} does not fit --model {}: {cause}", settings.model))
+    };
+    provide(store, &source, check, ", or `none` to start from scratch").await.map(Some)
+}
+
+/// Those for a frozen one.
+pub async fn of_backbone(
+    store: &Store,
+    network: Pretrained,
+    given: Option<&str>,
+) -> Result<Digest> {
+    let source = match (given, network) {
+        (Some(source), _) => source.into(),
+        (None, Pretrained::Dinov2Small) => format!("facebook/{network}"),
+        (None, Pretrained::Resnet18 | Pretrained::Resnet50) => format!("timm/{network}.a1_in1k"),
+    };
+    let check = |bytes: &[u8]| {
+        fieldmark_worker::check_backbone(network, bytes)
+            .map_err(|cause| anyhow!("{source} does not fit --backbone {network}: {cause}"))
+    };
+    provide(store, &source, check, ", or choose --features that need no network").await
+}
+
+/// Makes sure that the store has the weights, and returns their digest. `or_else` is the other way
+/// to do without the hub.
+async fn provide(
+    store: &Store,
+    source: &str,
+    check: impl Fn(&[u8]) -> Result<()>,
+    or_else: &str,
+) -> Result<Digest> {
+    let keep = async |bytes: Bytes| -> Result<Digest> {
+        check(&bytes)?;
+        Ok(store.put_content(layout::pretrained, bytes).await?)
+    };
+    let path = Path::new(source);
+    if path.exists() || !is_hub_id(source) {
         let file = if path.is_dir() { path.join(FILE) } else { path.into() };
         let read = tokio::fs::read(&file).await;
         let bytes =
             read.map_err(|cause| anyhow!("cannot read the weights {}: {cause}", file.display()))?;
-        return keep(store, settings, &source, bytes.into()).await.map(Some);
+        return keep(bytes.into()).await;
     }
 
-    let key = layout::hub_model(&source);
+    let key = layout::hub_model(source);
     if let Some(known) = store.get_opt(&key).await? {
         let weights = HubModel::decode(&key, &known)?.weights;
         // A copy that is lost or damaged is fetched again.
         if let Ok(bytes) = store.get_content(layout::pretrained, &weights).await {
-            check(settings, &source, &bytes)?;
-            return Ok(Some(weights));
+            check(&bytes)?;
+            return Ok(weights);
         }
     }
     eprintln!("Fetching {source} into the store.");
-    let bytes = download(&source).await.map_err(|cause| {
+    let bytes = download(source).await.map_err(|cause| {
         anyhow!(
-            "cannot fetch {source} from Hugging Face: {:#}. Give --weights a safetensors file, or \
-             `none` to start from scratch",
+            "cannot fetch {source} from Hugging Face: {:#}. Give --weights a safetensors file{or_else}",
             anyhow!(cause.without_url())
         )
     })?;
-    let weights = keep(store, settings, &source, bytes).await?;
+    let weights = keep(bytes).await?;
     store.put(&key, HubModel { weights }.encode()).await?;
-    Ok(Some(weights))
+    Ok(weights)
 }
 
 /// Whether `source` has the form `owner/model`.
@@ -82,23 +118,6 @@ async fn download(id: &str) -> reqwest::Result<Bytes> {
         request = request.bearer_auth(token);
     }
     request.send().await?.error_for_status()?.bytes().await
-}
-
-fn check(settings: &TrainSettings, source: &str, bytes: &[u8]) -> Result<()> {
-    if let Err(cause) = fieldmark_worker::check_network(settings, Some(bytes)) {
-        bail!("{source} does not fit --model {}: {cause}", settings.model);
-    }
-    Ok(())
-}
-
-async fn keep(
-    store: &Store,
-    settings: &TrainSettings,
-    source: &str,
-    bytes: Bytes,
-) -> Result<Digest> {
-    check(settings, source, &bytes)?;
-    Ok(store.put_content(layout::pretrained, bytes).await?)
 }
 
 #[cfg(test)]

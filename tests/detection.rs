@@ -5,10 +5,9 @@ use std::{collections::BTreeSet, fs};
 use fieldmark_imaging::{Picture, Size};
 use serde_json::json;
 
-use crate::harness::{DETECTOR, FEW_BOXES, FEW_IMAGES, Site};
+use crate::harness::{DETECTOR, FEW_BOXES, FEW_IMAGES, QUICK, Site};
 
 const LABEL: &str = "label few --detector finder --name job";
-const QUICK: &str = "--weights none --size 32 --epochs 1 --batch 100";
 
 #[test]
 fn regionlets_and_their_labels_are_the_same_on_any_workers_and_through_a_death() {

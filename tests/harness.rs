@@ -15,6 +15,8 @@ use tempfile::TempDir;
 /// 26 steps of 4 lanes on the small set. Each epoch's last batch is a short one, of 2 lanes.
 pub const TRAIN: &str =
     "train small --name job --weights none --size 32 --epochs 2 --batch 16 --lanes 4";
+/// The flags of a network that need not be any good.
+pub const QUICK: &str = "--weights none --size 32 --epochs 1 --batch 100";
 pub const STEPS: u64 = 26;
 pub const TEST_IMAGES: u64 = 150;
 const TRAIN_IMAGES: usize = 199;

@@ -31,6 +31,11 @@ pub fn hub_model(id: &str) -> Key {
     Key::from("pretrained/hub").join(format!("{id}.json"))
 }
 
+/// All that was computed from one version of a dataset, and can be computed again.
+pub fn features(dataset: &Digest) -> Key {
+    format!("features/{dataset}").into()
+}
+
 /// Gradients under way in one coordinator's term.
 pub fn term_exchange(term: u64) -> Key {
     format!("{EXCHANGE}/{term}").into()

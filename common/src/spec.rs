@@ -4,8 +4,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blob, Digest, Name, batches::Batches, dataset::Pictures, job::BoxCounts,
-    settings::TrainSettings,
+    Blob, Digest, Name,
+    batches::Batches,
+    dataset::Pictures,
+    job::BoxCounts,
+    settings::{Precision, SvmSettings, TrainSettings},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,6 +16,7 @@ use crate::{
 pub enum JobSpec {
     Train(TrainSpec),
     Regionlets(RegionletSpec),
+    Svm(SvmSpec),
     Evaluate { model: Name, test: Pictures },
     Label { detector: Name, source: LabelSource },
 }
@@ -37,6 +41,15 @@ pub struct RegionletSpec {
     pub seed: u64,
 }
 
+/// One-vs-rest SVMs on frozen features.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SvmSpec {
+    pub pictures: Pictures,
+    pub test: Option<Pictures>,
+    pub classes: u64,
+    pub settings: SvmSettings,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LabelSource {
@@ -59,6 +72,7 @@ impl JobSpec {
             _ if self.is_run() => "run",
             _ if self.makes_detector() => "train-detector",
             Self::Train(_) | Self::Regionlets(_) => "train",
+            Self::Svm(_) => "train-svm",
             Self::Evaluate { .. } => "evaluate",
             Self::Label { .. } => "label",
         }
@@ -68,7 +82,8 @@ impl JobSpec {
     pub fn trains_on(&self) -> Option<Pictures> {
         match self {
             Self::Train(TrainSpec { pictures, .. })
-            | Self::Regionlets(RegionletSpec { pictures, .. }) => Some(*pictures),
+            | Self::Regionlets(RegionletSpec { pictures, .. })
+            | Self::Svm(SvmSpec { pictures, .. }) => Some(*pictures),
             Self::Evaluate { .. } | Self::Label { .. } => None,
         }
     }
@@ -76,9 +91,9 @@ impl JobSpec {
     /// The pictures that it tests a model on, if it does.
     pub fn tests_on(&self) -> Option<Pictures> {
         match self {
-            Self::Train(TrainSpec { test, .. }) | Self::Regionlets(RegionletSpec { test, .. }) => {
-                *test
-            }
+            Self::Train(TrainSpec { test, .. })
+            | Self::Regionlets(RegionletSpec { test, .. })
+            | Self::Svm(SvmSpec { test, .. }) => *test,
             Self::Evaluate { test, .. } => Some(*test),
             Self::Label { .. } => None,
         }
@@ -108,6 +123,19 @@ impl JobSpec {
         }
     }
 
+    /// The one that it asks for, if any.
+    pub fn precision(&self) -> Option<Precision> {
+        match self {
+            Self::Svm(spec) => spec.settings.precision,
+            _ => self.network()?.precision,
+        }
+    }
+
+    /// Whether its model can be a backbone.
+    pub fn makes_classifier_network(&self) -> bool {
+        self.network().is_some() && !self.makes_detector()
+    }
+
     pub fn makes_detector(&self) -> bool {
         self.trains_on().is_some_and(|pictures| pictures.are_boxed())
     }
@@ -115,6 +143,7 @@ impl JobSpec {
     pub fn can_build_on(&self, needed: &Self) -> bool {
         match self {
             Self::Train(_) | Self::Regionlets(_) => matches!(needed, Self::Label { .. }),
+            Self::Svm(_) => needed.makes_classifier_network(),
             Self::Evaluate { .. } => needed.trains_on().is_some(),
             Self::Label { .. } => needed.makes_detector(),
         }
@@ -125,6 +154,7 @@ impl JobSpec {
         match self {
             Self::Train(spec) => spec.settings.label_job.as_ref(),
             Self::Regionlets(_) => None,
+            Self::Svm(spec) => spec.settings.backbone_job(),
             Self::Evaluate { model: needed, .. } | Self::Label { detector: needed, .. } => {
                 Some(needed)
             }

@@ -7,7 +7,7 @@ use crate::{
     Blob, Digest, Name,
     dataset::Pictures,
     job::{DetectorScores, Labelled, Progress, Scores, Spent},
-    settings::{Precision, TrainSettings},
+    settings::{Precision, SvmSettings, TrainSettings},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +62,7 @@ pub struct MapWork {
     pub inputs: Vec<Blob>,
     pub round: u32,
     pub seed: u64,
+    pub svm: Option<SvmSettings>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -75,6 +76,11 @@ pub enum Operation {
     Gather,
     Fit,
     Answer,
+    Sample,
+    Cluster,
+    Encode,
+    Solve,
+    Merge,
 }
 
 /// Brings the worker's replica to the start of `round`, then acts on it.

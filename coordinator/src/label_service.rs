@@ -111,6 +111,7 @@ impl LabelService {
             inputs: vec![batch.clone()],
             round: 0,
             seed: 0,
+            svm: None,
         };
         let mut answer = Err(String::new());
         for _ in 0..ERRAND_ATTEMPTS {

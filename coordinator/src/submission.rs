@@ -8,13 +8,14 @@ use fieldmark_common::{
     document,
     job::{BoxCounts, Job},
     layout,
-    settings::{Boxes, Method, TrainSettings},
-    spec::{JobSpec, LabelSource, RegionletSpec, TrainSpec},
+    settings::{Backbone, Boxes, Method, Pretrained, SvmSettings, TrainSettings},
+    spec::{JobSpec, LabelSource, RegionletSpec, SvmSpec, TrainSpec},
     store,
     wire::{Invalid, parse, required, within},
 };
 use fieldmark_proto as pb;
 use pb::submit_job_request::Kind;
+use strum::VariantNames;
 use tokio::sync::Mutex;
 use tonic::{Code, Status};
 
@@ -44,6 +45,19 @@ impl Packed {
     /// A classifier's.
     fn settings(&self, given: pb::TrainSettings) -> Result<TrainSettings, Invalid> {
         TrainSettings::resolve(given, self.manifest.labelled(Split::Train))
+    }
+
+    /// Refuses pictures that no classifier could learn from.
+    fn check_labels(&self, pictures: Pictures) -> Result<(), Status> {
+        let classes = self.manifest.classes.len();
+        if pictures.count == 0 || classes < 2 {
+            return Err(Status::failed_precondition(format!(
+                "training needs labelled pictures of two classes or more, but {} has {classes} classes \
+                 and {} labelled pictures in its training split",
+                self.name, pictures.count
+            )));
+        }
+        Ok(())
     }
 
     fn labelling(&self, detector: Name) -> JobSpec {
@@ -81,6 +95,7 @@ impl Submission<'_> {
             Kind::TrainDetector(job) => {
                 self.detector(&self.dataset(&job.dataset).await?, job.method, job.settings).await?
             }
+            Kind::TrainSvm(job) => JobSpec::Svm(self.svm(job).await?),
             Kind::Label(job) => self
                 .dataset(&job.dataset)
                 .await?
@@ -173,15 +188,8 @@ impl Submission<'_> {
         labelled: Option<Digest>,
     ) -> Result<TrainSpec, Status> {
         let pictures = dataset.pictures(Selection::Labelled(Split::Train));
-        let classes = dataset.manifest.classes.len();
-        if pictures.count == 0 || classes < 2 {
-            return Err(Status::failed_precondition(format!(
-                "training needs labelled pictures of two classes or more, but {} has {classes} classes \
-                 and {} labelled pictures in its training split",
-                dataset.name, pictures.count
-            )));
-        }
-        self.check_weights(&settings).await?;
+        dataset.check_labels(pictures)?;
+        self.check_weights(settings.weights).await?;
         let boxes =
             self.count_boxes(pictures, settings.boxes, labelled).await.map_err(unreadable)?;
         if let Some(job) =
@@ -245,7 +253,7 @@ impl Submission<'_> {
         let given = given.unwrap_or_default();
         if Method::from_wire(method)? == Some(Method::Cnn) {
             let settings = TrainSettings::of_detector(given, pictures.count)?;
-            self.check_weights(&settings).await?;
+            self.check_weights(settings.weights).await?;
             return Ok(JobSpec::Train(TrainSpec {
                 pictures,
                 test,
@@ -270,8 +278,52 @@ impl Submission<'_> {
         }))
     }
 
-    async fn check_weights(&self, settings: &TrainSettings) -> Result<(), Status> {
-        match settings.weights.as_ref().map(layout::pretrained) {
+    async fn svm(&self, job: pb::TrainSvmJob) -> Result<SvmSpec, Status> {
+        let settings = SvmSettings::try_from(job.settings.unwrap_or_default())?;
+        let dataset = self.dataset(&job.dataset).await?;
+        let (pictures, test) = match settings.validate {
+            true => (Selection::Labelled(Split::Train), Split::Validation),
+            false => (Selection::TrainAndValidation, Split::Test),
+        };
+        let pictures = dataset.pictures(pictures);
+        let test = dataset.pictures(Selection::Labelled(test)).unless_empty();
+        dataset.check_labels(pictures)?;
+        if settings.validate && test.is_none() {
+            return Err(Status::failed_precondition(format!(
+                "--validate needs labelled pictures in a validation split, and {} has none",
+                dataset.name
+            )));
+        }
+        match &settings.backbone {
+            Some(Backbone::Pretrained(_)) => {
+                self.check_weights(Some(required("weights", settings.weights)?)).await?
+            }
+            Some(Backbone::Trained(name)) => self.check_backbone(name).await?,
+            None => {}
+        }
+        Ok(SvmSpec { pictures, test, classes: dataset.manifest.classes.len() as u64, settings })
+    }
+
+    async fn check_backbone(&self, name: &Name) -> Result<(), Status> {
+        let choices = format!(
+            "give --backbone {} or the name of a `fieldmark train` job",
+            Pretrained::VARIANTS.join(", ")
+        );
+        match self.needed(name).await {
+            Ok(job) if job.spec.makes_classifier_network() => Ok(()),
+            Ok(job) => Err(Status::failed_precondition(format!(
+                "the job {name} makes no backbone: it is a `{}`; {choices}",
+                job.spec.kind()
+            ))),
+            Err(status) if status.code() == Code::NotFound => {
+                Err(Status::not_found(format!("no backbone is named {name}; {choices}")))
+            }
+            Err(status) => Err(status),
+        }
+    }
+
+    async fn check_weights(&self, weights: Option<Digest>) -> Result<(), Status> {
+        match weights.as_ref().map(layout::pretrained) {
             Some(weights) if !self.store.exists(&weights).await.map_err(unreadable)? => {
                 Err(Status::not_found(format!("the store has no {weights}")))
             }

@@ -13,6 +13,7 @@ mod hold_out;
 mod inspection;
 mod labels;
 mod layout;
+mod loose;
 mod object;
 mod packing;
 mod prepare;
@@ -33,6 +34,7 @@ use fieldmark_common::{Name, dataset, store};
 pub use inspection::{Inspection, inspect};
 pub use labels::{Format, write_labels};
 pub use layout::Layout;
+pub use loose::{Loose, LoosePicture};
 pub use packing::pack;
 pub use summary::Summary;
 

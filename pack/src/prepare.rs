@@ -60,7 +60,18 @@ pub fn prepare<'a>(
     Ok(Prepared { sample, pixels, header, choice })
 }
 
+/// What would be stored of a picture with no box, and the size of its original.
+pub fn unannotated(bytes: Bytes) -> Result<(Vec<u8>, Size), Unusable> {
+    let header = Header::read(&bytes)?;
+    Ok((encode(bytes, header, stored_size(header.size, None))?.0, header.size))
+}
+
 fn convert(bytes: Bytes, header: Header, packed: Size) -> Result<Pixels, Unusable> {
+    let (jpeg, picture) = encode(bytes, header, packed)?;
+    Ok(Pixels { jpeg: Some(jpeg), likeness: copies::likeness(&picture)? })
+}
+
+fn encode(bytes: Bytes, header: Header, packed: Size) -> Result<(Vec<u8>, Picture), Unusable> {
     // Even a file that is kept as it is gets decoded, so that training never meets a bad one.
     let picture = Picture::decode_resized(&bytes, packed)?;
     let jpeg = if packed != header.size {
@@ -70,7 +81,7 @@ fn convert(bytes: Bytes, header: Header, packed: Size) -> Result<Pixels, Unusabl
     } else {
         picture.to_jpeg(QUALITY_WHOLE)?
     };
-    Ok(Pixels { jpeg: Some(jpeg), likeness: copies::likeness(&picture)? })
+    Ok((jpeg, picture))
 }
 
 fn stored_size(original: Size, object: Option<PixelBox>) -> Size {

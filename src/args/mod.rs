@@ -50,6 +50,9 @@ pub enum Command {
     /// Train a detector of the salient object on the pictures that have boxes, and score it
     #[command(after_help = "Example: fieldmark train-detector cars --name finder")]
     TrainDetector(Box<TrainDetectorArgs>),
+    /// Fit SVMs on frozen features and test them: the quickest good model from a few photos a class
+    #[command(after_help = "Example: fieldmark train-svm flowers --name quick --features cnn")]
+    TrainSvm(Box<TrainSvmArgs>),
     /// Find the salient object in every picture of a dataset
     #[command(
         after_help = "Example: fieldmark label cars --detector finder --name boxes --out boxes.csv"
@@ -64,6 +67,9 @@ pub enum Command {
     /// Test a trained classifier or detector
     #[command(after_help = "Example: fieldmark evaluate first --dataset more-cars")]
     Evaluate(EvaluateArgs),
+    /// Classify photos with a trained model, or box them with a detector. It needs no cluster
+    #[command(after_help = "Example: fieldmark predict first photo.jpg more-photos/")]
+    Predict(PredictArgs),
     /// List the store's jobs
     Jobs,
     /// Show where a job stands
@@ -86,7 +92,7 @@ pub enum Command {
         #[command(flatten)]
         run: RunArgs,
     },
-    /// Delete a job with its model or labels, or a dataset. What is in use is refused
+    /// Delete a job with its model or labels, a dataset, or only a dataset's features. What is in use is refused
     #[command(after_help = "Example: fieldmark remove job first")]
     Remove {
         what: Removable,
@@ -110,6 +116,7 @@ pub enum Removable {
     #[value(alias = "model")]
     Job,
     Dataset,
+    Features,
 }
 
 #[derive(Args)]
@@ -227,6 +234,17 @@ pub struct EvaluateArgs {
     pub name: Option<Name>,
     #[command(flatten)]
     pub run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct PredictArgs {
+    /// The name of the job that trained it
+    pub model: Name,
+    /// Files, or folders to search at any depth
+    #[arg(required = true, value_name = "IMAGE")]
+    pub images: Vec<PathBuf>,
+    #[command(flatten)]
+    pub worker: WorkerArgs,
 }
 
 #[derive(Args)]

@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use fieldmark_common::{
     InvalidName, Name,
-    settings::{Architecture, Boxes, Method, Optimizer, Precision, Schedule},
+    settings::{Architecture, Backbone, Boxes, Feature, Method, Optimizer, Precision, Schedule},
 };
 use fieldmark_imaging::Sampling;
 
@@ -48,6 +48,51 @@ pub struct TrainDetectorArgs {
     pub method: Method,
     #[command(flatten)]
     pub network: NetworkArgs,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct TrainSvmArgs {
+    pub dataset: Name,
+    /// What to call the job and its model
+    #[arg(long)]
+    pub name: Name,
+    /// With commas: any of hsv, hog, sift and cnn, which are fused, or llc alone
+    #[arg(long, value_parser = choice::<Feature>(), value_delimiter = ',', default_value = "cnn")]
+    pub features: Vec<Feature>,
+    /// The frozen network: a published one, or that of a `train` job [default: dinov2-small]
+    #[arg(long, value_name = "resnet18|resnet50|dinov2-small|MODEL")]
+    pub backbone: Option<Backbone>,
+    /// A published backbone's weights: a Hugging Face model, or a safetensors file [default:
+    /// timm/BACKBONE.a1_in1k, or facebook/dinov2-small]
+    #[arg(long, value_name = "HUB_ID|PATH")]
+    pub weights: Option<String>,
+    /// Show the backbone the foreground alone. hsv, hog and sift always keep to it
+    #[arg(long)]
+    pub segment_cnn: bool,
+    /// Average the backbone's features over 16 crops, rotations and mirrors
+    #[arg(long)]
+    pub augment: bool,
+    /// Weigh the features alike, where otherwise each class learns its own weights
+    #[arg(long)]
+    pub uniform_weights: bool,
+    /// What a picture on the wrong side of the margin costs [default: 10; 1 on sets too large for kernels]
+    #[arg(long, short)]
+    pub c: Option<f64>,
+    /// The size of every vocabulary [default: 1000 for hsv, 1500 for hog, 3000 for sift, 2048 for llc]
+    #[arg(long, value_name = "N")]
+    pub words: Option<u32>,
+    /// To compare settings: train on the training split alone, and test on the validation split
+    #[arg(long)]
+    pub validate: bool,
+    /// Decides the vocabularies, and the order in which linear SVMs see the pictures
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// The backbone's. auto is mixed precision where the job's first workers have it
+    #[arg(long, value_parser = precision(), default_value = "auto")]
+    pub precision: Auto<Precision>,
     #[command(flatten)]
     pub run: RunArgs,
 }

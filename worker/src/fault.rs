@@ -21,6 +21,12 @@ pub enum Fault {
     Network(#[from] fieldmark_cnn::Error),
     #[error(transparent)]
     Regionlets(#[from] fieldmark_vision::Error),
+    #[error(transparent)]
+    Descriptors(#[from] fieldmark_descriptors::Error),
+    #[error(transparent)]
+    Svm(#[from] fieldmark_svm::Error),
+    #[error("the backbone's features are NaN or infinite; its weights are not usable")]
+    Backbone,
     #[error("cannot read {image}: {cause}")]
     Picture { image: String, cause: fieldmark_imaging::Error },
     #[error(transparent)]
@@ -57,7 +63,9 @@ impl Fault {
         let of_dataset = |error: &dataset::Error| match error {
             dataset::Error::Store(error) => unless_unanswered(error, FailureKind::Input),
             dataset::Error::Document(error) => of_document(error),
-            dataset::Error::Unknown { .. } | dataset::Error::InUse { .. } => FailureKind::Input,
+            dataset::Error::Unknown { .. }
+            | dataset::Error::InUse { .. }
+            | dataset::Error::FeaturesInUse { .. } => FailureKind::Input,
         };
         match self {
             Self::Store(error) => unless_unanswered(error, FailureKind::Input),
@@ -67,7 +75,11 @@ impl Fault {
             Self::Shard(error) => of_dataset(error),
             Self::Network(fieldmark_cnn::Error::NotFinite) => FailureKind::Diverged,
             Self::Document(error) => of_document(error),
-            Self::Regionlets(_) | Self::Picture { .. } => FailureKind::Input,
+            Self::Regionlets(_)
+            | Self::Descriptors(_)
+            | Self::Svm(_)
+            | Self::Backbone
+            | Self::Picture { .. } => FailureKind::Input,
             Self::Network(_) | Self::OutOfStep | Self::Panic(_) => FailureKind::Worker,
         }
     }

@@ -6,7 +6,9 @@ mod devices;
 mod exchange;
 mod executor;
 mod fault;
+mod features;
 mod feed;
+mod inference;
 mod label;
 mod learner;
 mod loader;
@@ -20,6 +22,7 @@ mod regionlets;
 mod score;
 mod session;
 mod shards;
+mod svm;
 mod trainer;
 mod tree;
 
@@ -40,8 +43,9 @@ use tonic::Code;
 pub use crate::{
     backend::{Backend, Learner},
     fault::Fault,
+    inference::{Guess, Inference, Verdict},
     machine::{Lease, Remainder},
-    network::check_network,
+    network::{check_backbone, check_network},
 };
 use crate::{devices::Devices, executor::Executor, machine::Machine};
 
@@ -56,6 +60,8 @@ pub enum Error {
     Threads(#[from] rayon::ThreadPoolBuildError),
     #[error(transparent)]
     Log(#[from] log::Error),
+    #[error(transparent)]
+    Model(#[from] Fault),
     #[error("the coordinator refused this worker: {0}")]
     Refused(String),
 }
@@ -67,6 +73,16 @@ pub struct Options {
     pub threads: usize,
 }
 
+impl Options {
+    fn machine(self, store: Store) -> Result<Machine, Error> {
+        let Self { devices, threads } = self;
+        let threads = ThreadPoolBuilder::new().num_threads(threads.max(devices.len())).build()?;
+        let machine = Machine { store, devices, runtime: Handle::current(), threads };
+        machine.compute(|| machine.devices.par_iter().try_for_each(|device| device.check()))?;
+        Ok(machine)
+    }
+}
+
 /// Works for whichever coordinator the store has, now and later. Once `drain` is cancelled, it
 /// returns as soon as its coordinator lets it go or is lost.
 pub async fn run(
@@ -75,10 +91,7 @@ pub async fn run(
     options: Options,
     drain: CancellationToken,
 ) -> Result<(), Error> {
-    let Options { devices, threads } = options;
-    let threads = ThreadPoolBuilder::new().num_threads(threads.max(devices.len())).build()?;
-    let machine = Machine { store: store.clone(), devices, runtime: Handle::current(), threads };
-    machine.compute(|| machine.devices.par_iter().try_for_each(|device| device.check()))?;
+    let machine = options.machine(store.clone())?;
     run_on(store, token, Devices::new(machine), drain).await
 }
 

@@ -1,22 +1,27 @@
 //! Does the parts of mapping stages, and keeps what the next part will need again.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use fieldmark_common::{
     Blob,
     dataset::{Dataset, Pictures, Sample},
     document::Document,
     layout,
+    settings::SvmSettings,
     task::{MapWork, Operation},
 };
 
 use crate::{
     detector::Detector,
     fault::Fault,
+    features::vocabulary,
     label,
     machine::{Lease, Machine, Remainder, finished, write},
     predict::Predictor,
     regionlets, score,
     shards::Shards,
+    svm::Fitting,
 };
 
 /// A loaded value, and what it was loaded from.
@@ -45,6 +50,7 @@ impl<K: Clone + PartialEq, V> Kept<K, V> {
 
 /// A job's pictures.
 pub struct Selected {
+    pub pictures: Pictures,
     shards: Shards,
     ids: Vec<u32>,
 }
@@ -60,7 +66,11 @@ pub struct Item<'a> {
 impl Selected {
     fn load(machine: &Machine, pictures: &Pictures) -> Result<Self, Fault> {
         let dataset = machine.runtime.block_on(Dataset::load(&machine.store, &pictures.dataset))?;
-        Ok(Self { ids: dataset.select(pictures.selection), shards: Shards::new(dataset) })
+        Ok(Self {
+            pictures: *pictures,
+            ids: dataset.select(pictures.selection),
+            shards: Shards::new(dataset),
+        })
     }
 
     pub fn dataset(&self) -> &Dataset {
@@ -72,8 +82,8 @@ impl Selected {
     }
 
     /// Also starts to fetch the part after it, which is likely to be this worker's next.
-    fn part(&mut self, machine: &Machine, work: &MapWork) -> Result<Vec<Item<'_>>, Fault> {
-        let (start, end) = (work.part.start as usize, work.part.end as usize);
+    pub fn part(&mut self, machine: &Machine, part: &Range<u64>) -> Result<Vec<Item<'_>>, Fault> {
+        let (start, end) = (part.start as usize, part.end as usize);
         let ids = self.ids.get(start..end).ok_or(Fault::OutOfStep)?;
         self.shards.want(machine, 0, &self.ids[start..self.ids.len().min(end + ids.len())]);
         let item = |(&id, (sample, jpeg))| Item {
@@ -91,12 +101,14 @@ pub struct Mapper {
     selected: Kept<Pictures, Selected>,
     predictor: Kept<Blob, Predictor>,
     detector: Kept<Blob, Detector>,
+    /// By its pictures, its settings and its backbone.
+    fitting: Kept<(Option<Pictures>, Option<SvmSettings>, Option<Blob>), Fitting>,
 }
 
 impl Mapper {
     /// Keeps the detector, for clients who stream their pictures.
     pub fn release(&mut self) {
-        (self.selected, self.predictor) = Default::default();
+        (self.selected, self.predictor, self.fitting) = Default::default();
     }
 
     pub fn start(
@@ -112,15 +124,16 @@ impl Mapper {
         };
         Ok(match work.operation {
             Operation::Predict => {
-                let predictor = self.predictor.get(model, |card| Predictor::load(machine, card))?;
-                let predictions = predictor.predict(&selected()?.part(machine, work)?)?;
+                let predictor =
+                    self.predictor.get(model, |card| Predictor::load(machine, card, false))?;
+                let predictions = predictor.predict(machine, selected()?, &work.part)?;
                 write(&machine.store, vec![(lease.part("predictions.json"), predictions.encode())])
             }
             Operation::Detect | Operation::Answer => {
                 let detector = self.detector.get(model, |card| Detector::load(machine, card))?;
                 let labels = match inputs.first() {
                     Some(batch) => label::of_batch(machine, detector, batch)?,
-                    None => label::of_items(detector, &selected()?.part(machine, work)?)?,
+                    None => label::of_items(detector, &selected()?.part(machine, &work.part)?)?,
                 };
                 let key = match work.operation {
                     Operation::Answer => {
@@ -139,9 +152,16 @@ impl Mapper {
             }
             Operation::Collect => label::collect(machine, lease, machine.part_documents(inputs)?),
             Operation::Gather => {
-                regionlets::gather(machine, lease, work, &selected()?.part(machine, work)?)?
+                regionlets::gather(machine, lease, work, &selected()?.part(machine, &work.part)?)?
             }
             Operation::Fit => regionlets::fit(machine, lease, work)?,
+            Operation::Sample => vocabulary::sample(machine, lease, work, selected()?)?,
+            Operation::Cluster => vocabulary::cluster(machine, work)?,
+            Operation::Encode | Operation::Solve | Operation::Merge => {
+                let job = (work.pictures, work.svm.clone(), work.model.clone());
+                let fitting = self.fitting.get(Some(&job), |_| Fitting::load(machine, work))?;
+                fitting.start(machine, lease, work, selected()?)?
+            }
         })
     }
 }

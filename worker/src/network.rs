@@ -1,10 +1,10 @@
 //! A job's settings, in the terms of the CNN crate.
 
 use fieldmark_cnn as cnn;
-use fieldmark_common::settings::{Architecture, Optimizer, Precision, TrainSettings};
+use fieldmark_common::settings::{Architecture, Optimizer, Precision, Pretrained, TrainSettings};
 use fieldmark_imaging::CropSpec;
 
-fn architecture(model: Architecture) -> cnn::Architecture {
+pub fn architecture(model: Architecture) -> cnn::Architecture {
     match model {
         Architecture::Alexnet => cnn::Architecture::AlexNet,
         Architecture::Resnet18 => cnn::Architecture::ResNet18,
@@ -18,6 +18,19 @@ pub fn check_network(settings: &TrainSettings, weights: Option<&[u8]>) -> Result
     let architecture = architecture(settings.model);
     architecture.check_side(settings.size)?;
     weights.map_or(Ok(()), |weights| cnn::check_pretrained(architecture, weights))
+}
+
+pub fn backbone(network: Pretrained) -> cnn::BackboneModel {
+    match network {
+        Pretrained::Resnet18 => cnn::BackboneModel::Convolutional(cnn::Architecture::ResNet18),
+        Pretrained::Resnet50 => cnn::BackboneModel::Convolutional(cnn::Architecture::ResNet50),
+        Pretrained::Dinov2Small => cnn::BackboneModel::DinoV2Small,
+    }
+}
+
+/// The same for a frozen network.
+pub fn check_backbone(network: Pretrained, weights: &[u8]) -> Result<(), cnn::Error> {
+    backbone(network).check_weights(weights)
 }
 
 pub fn fastest_precision(device: cnn::Device) -> Precision {

@@ -1,7 +1,16 @@
-//! Classifies pictures: the mean softmax over the test views of the model's sampler.
+//! Classifies pictures, for `evaluate` and `predict` alike: by a network's mean softmax over the
+//! test views of its sampler, or by SVMs on frozen features.
+
+use std::ops::Range;
 
 use fieldmark_cnn::Classifier;
-use fieldmark_common::{Blob, document::Document, model::ModelCard, settings::Boxes};
+use fieldmark_common::{
+    Blob,
+    document::Document,
+    labels::Found,
+    model::{ClassifierCard, ModelCard, SvmCard},
+    settings::Boxes,
+};
 use fieldmark_imaging::PixelBox;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -9,9 +18,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     detector::{Detector, Finding},
     fault::Fault,
+    features::Extractor,
     loader::with_cropper,
     machine::Machine,
-    mapper::Item,
+    mapper::{Item, Selected},
     network,
 };
 
@@ -29,58 +39,170 @@ impl Document for Predictions {
     const FORMAT: u32 = 1;
 }
 
-pub struct Predictor {
+/// A picture as `pack` stores it.
+pub struct Photo<'a> {
+    /// For messages.
+    pub image: &'a str,
+    pub jpeg: &'a [u8],
+    /// Its annotated box, in its own pixels.
+    pub object: Option<PixelBox>,
+}
+
+impl<'a> From<&'a Item<'_>> for Photo<'a> {
+    fn from(item: &'a Item) -> Self {
+        Self { image: &item.sample.image, jpeg: &item.jpeg, object: item.sample.packed_box() }
+    }
+}
+
+pub struct Classified {
+    /// One a class.
+    pub probabilities: Vec<f32>,
+    /// By the model's detector, in pixels of the packed picture.
+    pub found: Option<Found>,
+}
+
+pub enum Predictor {
+    Network(Box<Network>),
+    Svm(Box<Svm>),
+}
+
+impl Predictor {
+    /// With `always_detect`, a model's detector runs even if its views do not need the box.
+    pub fn load(machine: &Machine, card: &Blob, always_detect: bool) -> Result<Self, Fault> {
+        Ok(match machine.document(card)? {
+            ClassifierCard::Network(card) => {
+                Self::Network(Network::load(machine, card, always_detect)?.into())
+            }
+            ClassifierCard::Svm(card) => Self::Svm(Svm::load(machine, card)?.into()),
+        })
+    }
+
+    pub fn classes(&self) -> &[String] {
+        match self {
+            Self::Network(network) => &network.card.classes,
+            Self::Svm(svm) => &svm.classes,
+        }
+    }
+
+    pub fn classify(
+        &mut self,
+        machine: &Machine,
+        photos: &[Photo],
+    ) -> Result<Vec<Classified>, Fault> {
+        match self {
+            Self::Network(network) => network.classify(photos),
+            Self::Svm(svm) => {
+                let rows = svm.extractor.rows(machine, photos)?;
+                svm.classify(&rows)
+            }
+        }
+    }
+
+    /// For a part of a dataset, whose features the store may have.
+    pub fn predict(
+        &mut self,
+        machine: &Machine,
+        selected: &mut Selected,
+        part: &Range<u64>,
+    ) -> Result<Predictions, Fault> {
+        let classified = match self {
+            Self::Network(network) => network
+                .classify(&Vec::from_iter(selected.part(machine, part)?.iter().map(Photo::from)))?,
+            Self::Svm(svm) => {
+                let rows = svm.extractor.rows_of_part(machine, selected, part)?;
+                svm.classify(&rows)?
+            }
+        };
+        let prediction = |each: &Classified| Prediction { top5: top5(&each.probabilities) };
+        Ok(Predictions(classified.iter().map(prediction).collect()))
+    }
+}
+
+pub struct Svm {
+    classes: Vec<String>,
+    extractor: Extractor,
+    model: fieldmark_svm::Model,
+}
+
+impl Svm {
+    fn load(machine: &Machine, card: SvmCard) -> Result<Self, Fault> {
+        let read = |blob: &Blob| machine.runtime.block_on(blob.read(&machine.store));
+        let vocabularies = card.vocabularies.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+        Ok(Self {
+            extractor: Extractor::new(
+                machine,
+                &card.settings,
+                &vocabularies,
+                card.backbone.as_ref(),
+            )?,
+            model: fieldmark_svm::Model::from_bytes(&read(&card.svm)?)?,
+            classes: card.classes,
+        })
+    }
+
+    fn classify(&self, rows: &[f32]) -> Result<Vec<Classified>, Fault> {
+        let classified = |row: &[f32]| Classified { probabilities: row.to_vec(), found: None };
+        Ok(self.model.probabilities(rows)?.chunks(self.classes.len()).map(classified).collect())
+    }
+}
+
+pub struct Network {
     card: ModelCard,
     classifier: Classifier,
     detector: Option<Detector>,
 }
 
-impl Predictor {
-    pub fn load(machine: &Machine, card: &Blob) -> Result<Self, Fault> {
-        let card: ModelCard = machine.document(card)?;
+impl Network {
+    fn load(machine: &Machine, card: ModelCard, always_detect: bool) -> Result<Self, Fault> {
         let weights = machine.runtime.block_on(card.weights.read(&machine.store))?;
         let spec = network::network_spec(&card.settings, card.classes.len());
         let classifier = Classifier::load(&spec, &machine.devices, &weights)?;
-        let detector =
-            card.detector.as_ref().filter(|_| card.settings.view_boxes() == Boxes::Detected);
+        let detects = always_detect || card.settings.view_boxes() == Boxes::Detected;
+        let detector = card.detector.as_ref().filter(|_| detects);
         let detector = detector.map(|card| Detector::load(machine, card)).transpose()?;
         Ok(Self { card, classifier, detector })
     }
 
-    pub fn predict(&mut self, items: &[Item]) -> Result<Predictions, Fault> {
-        let mut predictions = Vec::new();
-        for items in items.chunks(self.classifier.images_in_a_pass().div_ceil(2)) {
-            let probabilities = self.probabilities(items)?;
-            predictions.extend(probabilities.iter().map(|row| Prediction { top5: top5(row) }));
+    fn classify(&mut self, photos: &[Photo]) -> Result<Vec<Classified>, Fault> {
+        let mut classified = Vec::new();
+        for photos in photos.chunks(self.classifier.images_in_a_pass().div_ceil(2)) {
+            let found = self.detect(photos)?;
+            let rows = self.probabilities(photos, &found)?.into_iter().zip(found);
+            classified
+                .extend(rows.map(|(probabilities, found)| Classified { probabilities, found }));
         }
-        Ok(Predictions(predictions))
+        Ok(classified)
     }
 
-    /// The boxes that place the views, in pixels of the packed pictures.
-    fn objects(&mut self, items: &[Item]) -> Result<Vec<Option<PixelBox>>, Fault> {
+    fn detect(&mut self, photos: &[Photo]) -> Result<Vec<Option<Found>>, Fault> {
         let Some(detector) = &mut self.detector else {
-            let is_given = self.card.settings.view_boxes() == Boxes::Annotations;
-            return Ok(items
-                .iter()
-                .map(|item| item.sample.packed_box().filter(|_| is_given))
-                .collect());
+            return Ok(vec![None; photos.len()]);
         };
         let findings =
-            detector.detect(&Vec::from_iter(items.iter().map(|item| (&item.jpeg[..], None))))?;
-        let object = |(item, found): (&Item, Finding)| {
-            Ok(Some(found.map_err(Fault::in_picture(&item.sample.image))?.object))
+            detector.detect(&Vec::from_iter(photos.iter().map(|photo| (photo.jpeg, None))))?;
+        let found = |(photo, found): (&Photo, Finding)| {
+            found.map(Some).map_err(Fault::in_picture(photo.image))
         };
-        items.iter().zip(findings).map(object).collect()
+        photos.iter().zip(findings).map(found).collect()
     }
 
-    /// `[samples, classes]`
-    fn probabilities(&mut self, items: &[Item]) -> Result<Vec<Vec<f32>>, Fault> {
-        let spec = self.card.settings.crop();
-        let views = items.par_iter().zip(self.objects(items)?).map(|(item, object)| {
+    /// `[photos, classes]`
+    fn probabilities(
+        &mut self,
+        photos: &[Photo],
+        found: &[Option<Found>],
+    ) -> Result<Vec<Vec<f32>>, Fault> {
+        let (spec, boxes) = (self.card.settings.crop(), self.card.settings.view_boxes());
+        let views = photos.par_iter().zip(found).map(|(photo, found)| {
+            let object = match boxes {
+                Boxes::Annotations => photo.object,
+                Boxes::Detected => found.map(|found| found.object),
+                Boxes::None => None,
+            };
             let mut views = Vec::new();
             let count =
-                with_cropper(|cropper| cropper.test_views(spec, &item.jpeg, object, &mut views));
-            Ok((count.map_err(Fault::in_picture(&item.sample.image))?, views))
+                with_cropper(|cropper| cropper.test_views(spec, photo.jpeg, object, &mut views));
+            Ok((count.map_err(Fault::in_picture(photo.image))?, views))
         });
         let (counts, views): (Vec<usize>, Vec<Vec<u8>>) = views.collect::<Result<_, Fault>>()?;
         let logits = network::outputs(&mut self.classifier, spec, &views.concat())?;
@@ -104,7 +226,7 @@ fn mean_softmax(views: &[&[f32]]) -> Vec<f32> {
     mean
 }
 
-fn top5(probabilities: &[f32]) -> Vec<u32> {
+pub fn top5(probabilities: &[f32]) -> Vec<u32> {
     let mut classes = Vec::from_iter(0..probabilities.len() as u32);
     classes.sort_by(|&a, &b| probabilities[b as usize].total_cmp(&probabilities[a as usize]));
     classes.truncate(5);

@@ -7,7 +7,7 @@ use fieldmark_common::{
     dataset::{Sample, Selection},
     job::{DetectorScores, Scores},
     labels::{Label, Labels},
-    model::ModelCard,
+    model::ClassifierCard,
     settings::Boxes,
     task::{MapWork, Output},
 };
@@ -51,19 +51,22 @@ pub fn of_detector(work: &MapWork, test: &Selected, parts: Vec<Labels>) -> Resul
 }
 
 pub fn of_classifier(
-    card: &ModelCard,
+    card: &ClassifierCard,
     test: &Selected,
     parts: Vec<Predictions>,
 ) -> Result<Output, Fault> {
     let answers =
         paired(test, parts.into_iter().flat_map(|part| part.0))?.map(|(sample, prediction)| {
             let class = test.dataset().class(sample).expect("only labelled samples are tested");
-            let named = |&guess: &u32| card.classes[guess as usize] == class;
+            let named = |&guess: &u32| card.classes()[guess as usize] == class;
             Answer {
                 class,
                 rank: prediction.top5.iter().position(named),
-                is_known: card.classes.binary_search_by(|known| known.as_str().cmp(class)).is_ok(),
-                boxes: match card.settings.view_boxes() {
+                is_known: card
+                    .classes()
+                    .binary_search_by(|known| known.as_str().cmp(class))
+                    .is_ok(),
+                boxes: match card.view_boxes() {
                     Boxes::Annotations if sample.object.is_none() => Boxes::None,
                     boxes => boxes,
                 },

@@ -29,7 +29,7 @@ pub use index::{Dataset, Sample};
 pub use journal::{Journal, Likeness};
 pub use manifest::{Manifest, Shard};
 pub use names::{Report, Skipped, Version};
-pub use removal::remove;
+pub use removal::{remove, remove_features};
 pub use selection::{Pictures, Selection};
 pub use split::{Split, UnknownSplit};
 pub use writer::{NewSample, Pixels, Writer, store_index};
@@ -49,6 +49,10 @@ pub enum Error {
         "the job {job} is not done, and needs the dataset {name}; let it finish, or remove it first"
     )]
     InUse { name: Name, job: Name },
+    #[error(
+        "the job {job} is unfinished, and uses the features of {name}; wait for it, or cancel it"
+    )]
+    FeaturesInUse { name: Name, job: Name },
     #[error(transparent)]
     Document(#[from] crate::document::Error),
 }

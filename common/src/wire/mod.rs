@@ -2,6 +2,7 @@
 //! they enter.
 
 mod settings;
+mod svm;
 mod task;
 
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
@@ -11,7 +12,7 @@ pub use settings::sampling_to_wire;
 
 use crate::{
     dataset::Split,
-    settings::{Architecture, Boxes, Method, Optimizer, Precision, Schedule},
+    settings::{Architecture, Boxes, Feature, Method, Optimizer, Precision, Schedule},
     task::{FailureKind, Operation},
 };
 
@@ -74,8 +75,13 @@ macro_rules! wire_enum {
 wire_enum! { Architecture { Alexnet, Resnet18, Resnet34, Resnet50 } }
 wire_enum! { Boxes { Annotations, None, Detected } }
 wire_enum! { FailureKind { Store, Worker, Checkpoint, Diverged, Input } }
+wire_enum! { Feature { Hsv, Hog, Sift, Cnn, Llc } }
 wire_enum! { Method { Regionlet, Cnn } }
-wire_enum! { Operation { Predict, Score, Detect, Grade, Collect, Gather, Fit, Answer } }
+wire_enum! {
+    Operation {
+        Predict, Score, Detect, Grade, Collect, Gather, Fit, Answer, Sample, Cluster, Encode, Solve, Merge
+    }
+}
 wire_enum! { Optimizer { Adamw, Sgd } }
 wire_enum! { Precision { F32, Bf16 } }
 wire_enum! { Schedule { OneCycle, Steps } }

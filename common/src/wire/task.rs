@@ -87,6 +87,7 @@ impl From<Pictures> for pb::Pictures {
             Selection::All => (pb::Selection::All, 0),
             Selection::Labelled(split) => (pb::Selection::Labelled, split.into()),
             Selection::Boxed(split) => (pb::Selection::Boxed, split.into()),
+            Selection::TrainAndValidation => (pb::Selection::TrainAndValidation, 0),
             Selection::HeldOut => (pb::Selection::HeldOut, 0),
             Selection::NotHeldOut => (pb::Selection::NotHeldOut, 0),
         };
@@ -108,6 +109,7 @@ impl TryFrom<pb::Pictures> for Pictures {
             pb::Selection::All => Selection::All,
             pb::Selection::Labelled => Selection::Labelled(split()?),
             pb::Selection::Boxed => Selection::Boxed(split()?),
+            pb::Selection::TrainAndValidation => Selection::TrainAndValidation,
             pb::Selection::HeldOut => Selection::HeldOut,
             pb::Selection::NotHeldOut => Selection::NotHeldOut,
             pb::Selection::Unspecified => return Err(unknown("Selection", pictures.selection)),
@@ -126,6 +128,7 @@ impl From<MapWork> for pb::MapWork {
             inputs: each(work.inputs),
             round: work.round,
             seed: work.seed,
+            svm: work.svm.map(Into::into),
         }
     }
 }
@@ -142,6 +145,7 @@ impl TryFrom<pb::MapWork> for MapWork {
             inputs: each(work.inputs),
             round: work.round,
             seed: work.seed,
+            svm: work.svm.map(TryInto::try_into).transpose()?,
         })
     }
 }

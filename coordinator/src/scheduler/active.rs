@@ -152,7 +152,7 @@ impl Active {
             if turn.available(&Unwanted::new()) < turn.job().options.min_workers as usize {
                 return;
             }
-            let asked = turn.job().spec.network().and_then(|settings| settings.precision);
+            let asked = turn.job().spec.precision();
             turn.record(Change::Started(asked.unwrap_or(turn.cluster.fastest_precision())));
         }
         let stage = match (&mut self.stage, plan::next(turn.job())) {
@@ -205,10 +205,13 @@ impl Active {
         let Some(stage) = &mut self.stage else { return };
         let name = self.name.clone();
         let turn = &mut cluster.turn(&name);
-        let cause = "its worker died or fell silent; if it ran out of memory, raise --lanes or \
-                     lower --batch or --size";
+        let remedy = match turn.job().spec {
+            JobSpec::Svm(_) => "lower --words or take fewer --features",
+            _ => "raise --lanes or lower --batch or --size",
+        };
+        let cause = format!("its worker died or fell silent; if it ran out of memory, {remedy}");
         let pieces = stage.lose(turn, worker);
-        self.count(turn, Setback { pieces, cause: cause.into() });
+        self.count(turn, Setback { pieces, cause });
     }
 
     fn count(&mut self, turn: &mut Turn, Setback { pieces, cause }: Setback) {

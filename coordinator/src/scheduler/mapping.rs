@@ -105,8 +105,11 @@ impl Stage for Mapping {
         let seconds = turn.cluster.now.saturating_sub(self.timed_until).as_secs_f64();
         use Operation::*;
         let output = match (self.stage.operation, output) {
-            (Predict | Detect | Gather | Fit, Output::Written(blobs)) => PartOutput::Blobs(blobs),
-            (Fit, Output::Model { card, weights_sha256 }) => {
+            (
+                Predict | Detect | Gather | Fit | Sample | Cluster | Encode | Solve,
+                Output::Written(blobs),
+            ) => PartOutput::Blobs(blobs),
+            (Fit | Merge, Output::Model { card, weights_sha256 }) => {
                 let progress = Progress {
                     seconds: turn.job().mapping_seconds + seconds,
                     ..Default::default()

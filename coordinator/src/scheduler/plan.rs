@@ -2,7 +2,7 @@
 //!
 //! A mapping stage reads the outputs of the two before it at most.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use fieldmark_common::{
     Blob,
@@ -10,13 +10,13 @@ use fieldmark_common::{
     dataset::Pictures,
     job::Job,
     ledger::Ledger,
+    settings::SvmSettings,
     spec::{JobSpec, LabelSource, TrainSpec},
     task::{Detections, MapWork, Operation},
 };
 
-/// Images in one part: few enough to share out, enough to be worth a log entry.
-const PART_IMAGES: u64 = 128;
-const MAX_PARTS: u64 = 1024;
+/// The classes whose SVMs one task fits: enough to repay reading all the features.
+const PART_CLASSES: u64 = 64;
 
 #[derive(Clone, Copy)]
 pub struct MapStage {
@@ -36,23 +36,37 @@ pub enum Next<'a> {
 
 pub fn stages(spec: &JobSpec) -> Vec<MapStage> {
     let mut stages = Vec::new();
-    // Work that is spread over the pictures, and then the one task that takes all its outputs.
-    let mut push = |[spread, join]: [Operation; 2], pictures: Option<Pictures>, parts, round| {
-        for (operation, parts) in [(spread, parts), (join, 1)] {
+    // Work that is spread over parts, and then any one task that takes all its outputs.
+    let mut push = |operations: &[Operation], pictures: Option<Pictures>, parts, round| {
+        for (&operation, parts) in operations.iter().zip([parts, 1]) {
             stages.push(MapStage { number: stages.len(), operation, parts, pictures, round });
         }
     };
-    let parts = |pictures: Pictures| pictures.count.div_ceil(PART_IMAGES).min(MAX_PARTS);
-    let labelling = [Operation::Detect, Operation::Collect];
+    let parts = Pictures::part_count;
+    let labelling = &[Operation::Detect, Operation::Collect];
     match spec {
         JobSpec::Regionlets(spec) => (0..spec.rounds).for_each(|round| {
             push(
-                [Operation::Gather, Operation::Fit],
+                &[Operation::Gather, Operation::Fit],
                 Some(spec.pictures),
                 parts(spec.pictures),
                 round,
             );
         }),
+        JobSpec::Svm(spec) => {
+            let (pictures, parts) = (Some(spec.pictures), parts(spec.pictures));
+            if spec.settings.hand_made().next().is_some() {
+                let sampled = spec.pictures.sampled_parts().len() as u64;
+                push(&[Operation::Sample, Operation::Cluster], pictures, sampled, 0);
+            }
+            push(&[Operation::Encode], pictures, parts, 0);
+            push(
+                &[Operation::Solve, Operation::Merge],
+                pictures,
+                spec.classes.div_ceil(PART_CLASSES),
+                0,
+            );
+        }
         JobSpec::Label { source: LabelSource::Dataset { pictures, .. }, .. } => {
             push(labelling, Some(*pictures), parts(*pictures), 0)
         }
@@ -63,9 +77,9 @@ pub fn stages(spec: &JobSpec) -> Vec<MapStage> {
     }
     match spec.tests_on() {
         Some(test) if test.are_boxed() => {
-            push([Operation::Detect, Operation::Grade], Some(test), parts(test), 0)
+            push(&[Operation::Detect, Operation::Grade], Some(test), parts(test), 0)
         }
-        Some(test) => push([Operation::Predict, Operation::Score], Some(test), parts(test), 0),
+        Some(test) => push(&[Operation::Predict, Operation::Score], Some(test), parts(test), 0),
         None => {}
     }
     stages
@@ -76,10 +90,8 @@ pub fn next(job: &Job) -> Next<'_> {
         return Next::Train(spec);
     }
     let reached = job.parts.keys().last().copied().unwrap_or(0);
-    let is_training =
-        |stage: &MapStage| matches!(stage.operation, Operation::Gather | Operation::Fit);
     let is_left = |stage: &MapStage| {
-        stage.parts_done(job) < stage.parts && !(job.model.is_some() && is_training(stage))
+        stage.parts_done(job) < stage.parts && !(job.model.is_some() && stage.trains())
     };
     stages(&job.spec).into_iter().skip(reached).find(is_left).map_or(Next::Done, Next::Map)
 }
@@ -104,6 +116,27 @@ impl MapStage {
         job.parts.get(&self.number).map_or(0, |parts| parts.len() as u64)
     }
 
+    /// Whether it leads up to the model.
+    fn trains(&self) -> bool {
+        use Operation::*;
+        matches!(self.operation, Gather | Fit | Sample | Cluster | Encode | Solve | Merge)
+    }
+
+    /// The pictures, or the classes, that a part has.
+    fn share(&self, spec: &JobSpec, part: u64) -> Range<u64> {
+        let share = match (self.operation, spec, self.pictures) {
+            (Operation::Solve, JobSpec::Svm(spec), _) => {
+                deal(0..spec.classes, self.parts).nth(part as usize)
+            }
+            (Operation::Sample, _, Some(pictures)) => {
+                pictures.sampled_parts().into_iter().nth(part as usize)
+            }
+            (.., pictures) => deal(0..pictures.map_or(0, |pictures| pictures.count), self.parts)
+                .nth(part as usize),
+        };
+        share.expect("the part is one of the stage's")
+    }
+
     pub fn work(&self, ledger: &Ledger, job: &Job, part: u64) -> MapWork {
         let outputs = |back: usize| {
             let stage = self.number.checked_sub(back).and_then(|earlier| job.parts.get(&earlier));
@@ -111,12 +144,20 @@ impl MapStage {
         };
         let firsts = |back| outputs(back).filter_map(|blobs| blobs.first().cloned());
         let trained = trainer(ledger, job).model.as_ref().map(|model| model.card.clone());
+        let backbone = || Some(ledger.needed_by(job).next()?.1.model.as_ref()?.card.clone());
         let (model, inputs): (_, Vec<Blob>) = match (self.operation, &job.spec) {
             (Operation::Gather, _) => {
                 let carry = outputs(2).nth(part as usize).and_then(|blobs| blobs.get(1));
                 (firsts(1).next(), Vec::from_iter(carry.cloned()))
             }
             (Operation::Fit, _) => (firsts(2).next(), firsts(1).collect()),
+            // Vocabularies and features are found in the store by what they are made from.
+            (Operation::Sample | Operation::Encode | Operation::Solve, _) => {
+                (backbone(), Vec::new())
+            }
+            (Operation::Cluster | Operation::Merge, _) => {
+                (backbone(), outputs(1).flatten().cloned().collect())
+            }
             (Operation::Detect, JobSpec::Label { source: LabelSource::Uploads(batches), .. }) => {
                 (trained, vec![batches[part as usize].clone()])
             }
@@ -127,17 +168,21 @@ impl MapStage {
                 (trained, firsts(1).collect())
             }
         };
-        let images = self.pictures.map_or(0, |pictures| pictures.count);
+        let svm = match &job.spec {
+            JobSpec::Svm(spec) if self.trains() => {
+                Some(SvmSettings { precision: job.precision, ..spec.settings.clone() })
+            }
+            _ => None,
+        };
         MapWork {
             operation: self.operation,
             pictures: self.pictures,
-            part: deal(0..images, self.parts)
-                .nth(part as usize)
-                .expect("the part is one of the stage's"),
+            part: self.share(&job.spec, part),
             model,
             inputs,
             round: self.round,
             seed: if let JobSpec::Regionlets(spec) = &job.spec { spec.seed } else { 0 },
+            svm,
         }
     }
 }

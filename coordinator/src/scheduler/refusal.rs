@@ -46,6 +46,7 @@ fn differences(old: &JobSpec, new: &JobSpec) -> Vec<String> {
     let flags = |spec: &JobSpec| match spec {
         JobSpec::Train(spec) => json!(spec.settings),
         JobSpec::Regionlets(spec) => json!({ "seed": spec.seed }),
+        JobSpec::Svm(spec) => json!(spec.settings),
         JobSpec::Evaluate { model, .. } => json!({ "model": model }),
         JobSpec::Label { detector, .. } => json!({ "detector": detector }),
     };
@@ -63,9 +64,11 @@ fn differences(old: &JobSpec, new: &JobSpec) -> Vec<String> {
 fn changed(old: Value, new: Value) -> Vec<String> {
     let word = |field: &str, value: &Value| match value {
         Value::Null if field == "precision" => "auto".into(),
+        Value::Null if matches!(field, "words" | "c") => "the default".into(),
         Value::Null => "none".into(),
         Value::String(digest) if field == "weights" => format!("{digest:.12}"),
         Value::String(text) => text.clone(),
+        Value::Array(words) => Vec::from_iter(words.iter().filter_map(Value::as_str)).join(","),
         number => number.to_string(),
     };
     let fields = old.as_object().into_iter().flatten().filter(|&(field, was)| *was != new[field]);

@@ -39,7 +39,9 @@ pub fn recorded_status(ledger: &Ledger, name: &Name, job: &Job) -> pb::JobStatus
         Next::Map(stage) => Some((stage.to_string(), stage.parts_done(job), stage.parts)),
         Next::Done => None,
     };
-    let mut lineage = [job].into_iter().chain(ledger.needed_by(job).map(|(_, needed)| needed));
+    let lineage = [job].into_iter().chain(ledger.needed_by(job).map(|(_, needed)| needed));
+    // An SVM has no use for its backbone's detector.
+    let mut lineage = lineage.take_while(|job| !matches!(job.spec, JobSpec::Svm(_)));
     let mut status = pb::JobStatus {
         name: name.to_string(),
         kind: job.spec.kind().into(),

@@ -66,6 +66,11 @@ impl Source {
         Self { root: "/dev/null".into(), bucket: None, files, unreachable: Vec::new() }
     }
 
+    /// Files on this machine, in the order given. They can only be read.
+    pub fn of_paths(files: Vec<String>) -> Self {
+        Self { root: PathBuf::new(), bucket: None, files, unreachable: Vec::new() }
+    }
+
     pub fn has(&self, file: &str) -> bool {
         self.files.binary_search_by(|other| other.as_str().cmp(file)).is_ok()
     }

@@ -1,6 +1,7 @@
 mod pipeline;
 mod scale;
 mod storm;
+mod svm;
 mod world;
 
 use std::time::Duration;

@@ -9,7 +9,7 @@ use fieldmark_common::task::{Failure, FailureKind, Report};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 
 use super::{
-    pipeline,
+    pipeline, svm,
     world::{World, job, wide},
 };
 use crate::scheduler::{Effect, Event, OptionChanges, WorkerId};
@@ -28,14 +28,7 @@ fn ten_thousand_storms_end_with_the_calm_results() {
             } else {
                 World::new(workers, 1)
             };
-            let mut world = Storm {
-                world,
-                random,
-                in_flight: Vec::new(),
-                stale: Vec::new(),
-                unheard: Vec::new(),
-            }
-            .blow();
+            let mut world = Storm::over(world, random).blow();
             if is_run {
                 assert_eq!(pipeline::finish(&mut world), detector);
             } else {
@@ -43,6 +36,18 @@ fn ten_thousand_storms_end_with_the_calm_results() {
             }
         });
         assert!(outcome.is_ok(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_thousand_storms_end_with_the_calm_svms() {
+    let calm = svm::finish(&mut World::with(svm::jobs(), 1, 1));
+    for seed in 0..1000 {
+        let outcome = std::panic::catch_unwind(|| {
+            let world = World::with(svm::jobs(), 1 + seed as usize % 3, 1);
+            svm::finish(&mut Storm::over(world, StdRng::seed_from_u64(seed)).blow())
+        });
+        assert_eq!(outcome.ok().as_ref(), Some(&calm), "seed {seed}");
     }
 }
 
@@ -58,6 +63,10 @@ struct Storm {
 }
 
 impl Storm {
+    fn over(world: World, random: StdRng) -> Self {
+        Self { world, random, in_flight: Vec::new(), stale: Vec::new(), unheard: Vec::new() }
+    }
+
     fn blow(mut self) -> World {
         for _ in 0..self.random.random_range(0..800) {
             self.gust();

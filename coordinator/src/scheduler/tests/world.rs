@@ -352,7 +352,9 @@ impl World {
             Operation::Fit if work.round + 1 < ROUNDS => {
                 Output::Written(vec![part("state", value)])
             }
-            Operation::Fit => {
+            Operation::Sample | Operation::Solve => Output::Written(vec![part("some", value)]),
+            Operation::Cluster | Operation::Encode => Output::Written(Vec::new()),
+            Operation::Fit | Operation::Merge => {
                 let card = self.write(layout::product(&task.job, task.id, "model.json"), value, 0);
                 Output::Model { card, weights_sha256: digest(value) }
             }

@@ -1,0 +1,106 @@
+//! `predict`, which reads the model from the store and runs it in this process.
+
+use anyhow::{Result, bail};
+use fieldmark_common::{
+    Blob, Name, Store, dataset::Skipped, job::Job, log::Log, settings::Boxes, spec::JobSpec,
+};
+use fieldmark_imaging::PixelBox;
+use fieldmark_pack::Loose;
+use fieldmark_worker::{Guess, Inference, Verdict};
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use crate::{
+    args::PredictArgs,
+    local,
+    output::{Answer, plural},
+    progress::Progress,
+};
+
+pub async fn predict(store: &Store, args: PredictArgs) -> Result<Answer> {
+    let (log, name) = (Log::open(store).await?, &args.model);
+    let Some(job) = log.ledger().jobs.get(name) else {
+        bail!("no model is named {name} in the store {store}; `fieldmark jobs` lists them");
+    };
+    let (card, options) = (card(name, job)?, local::options(&args.worker, 1));
+    let mut inference = Inference::load(store.clone(), options, card, job.spec.makes_detector())?;
+    let (mut verdicts, mut skipped, progress) = (Vec::new(), Vec::new(), Progress::new());
+    block_in_place(|| -> Result<()> {
+        let loose = Loose::find(&args.images, store)?;
+        for batch in loose.batches() {
+            let pictures =
+                batch.into_iter().filter_map(|read| read.map_err(|bad| skipped.push(bad)).ok());
+            let pictures = Vec::from_iter(pictures);
+            let inputs =
+                pictures.iter().map(|each| (&each.image[..], &each.jpeg[..], each.original));
+            let answers = inference.run(&Vec::from_iter(inputs))?;
+            verdicts.extend(pictures.into_iter().map(|picture| picture.image).zip(answers));
+            let done = verdicts.len() + skipped.len();
+            progress.show("predict", done as u64, loose.count() as u64, "");
+        }
+        Ok(())
+    })?;
+    let predictions = Vec::from_iter(verdicts.iter().map(as_json));
+    Ok(Answer {
+        json: json!({ "predictions": predictions, "skipped": skipped }),
+        text: Vec::from_iter(verdicts.iter().map(as_text)).join("\n"),
+        failure: (!skipped.is_empty()).then(|| complaint(&skipped)),
+    })
+}
+
+/// Warns of a model that is about to see other views than it was tested on.
+fn card<'a>(name: &Name, job: &'a Job) -> Result<&'a Blob> {
+    if job.spec.trains_on().is_none() {
+        bail!("the job {name} makes no model: it is a `{}`", job.spec.kind());
+    }
+    let Some(model) = &job.model else {
+        bail!("the job {name} has not finished training; see `fieldmark status {name}`");
+    };
+    if let JobSpec::Train(spec) = &job.spec
+        && spec.settings.view_boxes() == Boxes::Annotations
+        && spec.boxes.is_some_and(|boxes| boxes.given > 0)
+    {
+        eprintln!(
+            "{name} was trained around annotated boxes and has no detector, so it is shown whole \
+             pictures and may do worse than in its test. `fieldmark run` trains a model with one."
+        );
+    }
+    Ok(&model.card)
+}
+
+fn edges(object: PixelBox) -> [u32; 4] {
+    [object.left(), object.top(), object.right(), object.bottom()]
+}
+
+fn as_json((image, Verdict { top5, object }): &(String, Verdict)) -> Value {
+    json!({
+        "image": image,
+        "label": top5.first().map(|guess| &guess.label),
+        "probability": top5.first().map(|guess| guess.probability),
+        "top5": top5,
+        "box": object.map(|(object, _)| edges(object)),
+        "box_score": object.map(|(_, score)| score),
+    })
+}
+
+fn as_text((image, Verdict { top5, object }): &(String, Verdict)) -> String {
+    let guess =
+        |Guess { label, probability }: &Guess| format!("{label} {:.1}%", 100.0 * probability);
+    let guesses = (!top5.is_empty()).then(|| Vec::from_iter(top5.iter().map(guess)).join(", "));
+    let object = object.map(|(object, score)| {
+        format!(
+            "box {} with score {score:.2}",
+            edges(object).map(|edge| edge.to_string()).join(",")
+        )
+    });
+    format!("{image}: {}", Vec::from_iter(guesses.into_iter().chain(object)).join("; "))
+}
+
+fn complaint(skipped: &[Skipped]) -> String {
+    let lines = skipped.iter().map(|Skipped { file, reason }| format!("\n  {file}: {reason}"));
+    format!(
+        "{} could not be used:{}",
+        plural(skipped.len() as u64, "path"),
+        String::from_iter(lines)
+    )
+}
