@@ -42,15 +42,8 @@ pub enum Error {
     Words(usize),
     #[error("{bytes} bytes are not a whole number of {kind} descriptors")]
     Ragged { kind: Kind, bytes: usize },
-    #[error("not a fieldmark vocabulary")]
-    NotAVocabulary,
-    #[error(
-        "the vocabulary has format version {0}, but this build reads version {VERSION}; \
-         train the model again"
-    )]
-    Version(u32),
-    #[error("the vocabulary is truncated or damaged")]
-    Damaged,
+    #[error(transparent)]
+    Stored(#[from] fieldmark_envelope::Error),
 }
 
 /// Runs `work` compiled for the widest vectors at hand, if it and all that it calls are inlined.

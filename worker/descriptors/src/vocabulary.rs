@@ -1,11 +1,10 @@
 //! The words of one kind of descriptor, and a picture's vector in their terms.
-//!
-//! Stored as the bytes `FMVO`, the version as a little-endian `u32`, then the kind, the size that
-//! was asked for and the words, in postcard's encoding.
+
+use fieldmark_envelope::Format;
 
 use crate::{Error, Kind, MAX_WORDS, VERSION, kmeans, llc, nearest::Index};
 
-const MAGIC: &[u8; 4] = b"FMVO";
+const FORMAT: Format = Format { magic: b"FMVO", version: VERSION, name: "vocabulary" };
 
 /// What a descriptor gives to its nearest words, in order. With one vote, two pictures whose
 /// descriptors fall on either side of a border between words would have nothing in common.
@@ -78,24 +77,16 @@ impl Vocabulary {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let body = postcard::to_allocvec(&(self.kind, self.words, &self.centres))
-            .expect("every sequence knows its length");
-        [MAGIC, &VERSION.to_le_bytes()[..], &body].concat()
+        FORMAT.write(&(self.kind, self.words, &self.centres))
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        let rest = bytes.strip_prefix(MAGIC).ok_or(Error::NotAVocabulary)?;
-        let (version, body) = rest.split_first_chunk().ok_or(Error::Damaged)?;
-        if u32::from_le_bytes(*version) != VERSION {
-            return Err(Error::Version(u32::from_le_bytes(*version)));
-        }
-        let (kind, words, centres): (Kind, usize, Vec<u8>) =
-            postcard::from_bytes(body).map_err(|_| Error::Damaged)?;
+        let (kind, words, centres): (Kind, usize, Vec<u8>) = FORMAT.read(bytes)?;
         let len = kind.descriptor_len();
         let sound = words <= MAX_WORDS
             && centres.len().is_multiple_of(len)
             && (1..=words).contains(&(centres.len() / len));
-        sound.then(|| Self::new(kind, words, centres)).ok_or(Error::Damaged)
+        sound.then(|| Self::new(kind, words, centres)).ok_or(FORMAT.damaged().into())
     }
 }
 
@@ -113,16 +104,14 @@ mod tests {
     #[test]
     fn a_stored_vocabulary_reads_back_and_a_broken_one_is_refused() {
         let vocabulary = Vocabulary::learn(Kind::Hsv, &[1, 2, 3, 4], 9, 0).unwrap();
-        let mut bytes = vocabulary.to_bytes();
-        assert_eq!(bytes, b"FMVO\x01\0\0\0\0\x09\x04\x01\x02\x03\x04");
+        let bytes = vocabulary.to_bytes();
+        assert_eq!(
+            [&bytes[..8], &bytes[16..]].concat(),
+            b"FMVO\x01\0\0\0\0\x09\x04\x01\x02\x03\x04"
+        );
         assert_eq!(Vocabulary::from_bytes(&bytes).unwrap().to_bytes(), bytes);
-        let error = |bytes: &[u8]| Vocabulary::from_bytes(bytes).err();
-        assert!((4..bytes.len()).all(|end| error(&bytes[..end]) == Some(Error::Damaged)));
-        assert_eq!(error(b"GIF89a"), Some(Error::NotAVocabulary));
-        bytes[9] = 0;
-        assert_eq!(error(&bytes), Some(Error::Damaged));
-        bytes[4] = 99;
-        assert_eq!(error(&bytes), Some(Error::Version(99)));
+        let too_few_words = FORMAT.write(&(Kind::Hsv, 0usize, vec![1u8; 4]));
+        assert_eq!(Vocabulary::from_bytes(&too_few_words).err(), Some(FORMAT.damaged().into()));
     }
 
     #[test]

@@ -34,7 +34,6 @@ mod problem;
 mod settings;
 mod smo;
 mod sparse;
-mod stored;
 #[cfg(test)]
 mod testing;
 mod training_set;
@@ -78,13 +77,6 @@ pub enum Error {
     Coverage(usize),
     #[error("a part to merge was fitted to other pictures, features or settings")]
     ForeignPart,
-    #[error("not a fieldmark {0}")]
-    NotOurs(&'static str),
-    #[error(
-        "the SVM has format version {0}, but this build reads version {current}; train it again",
-        current = stored::VERSION
-    )]
-    Version(u32),
-    #[error("the {0} is truncated or damaged")]
-    Damaged(&'static str),
+    #[error(transparent)]
+    Stored(#[from] fieldmark_envelope::Error),
 }

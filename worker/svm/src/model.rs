@@ -5,14 +5,17 @@
 
 use std::fmt;
 
+use fieldmark_envelope::Format;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Channel, Error, Method, calibration::softmax, channel::Layout, kernel::Basis, panels::Panels,
-    sparse::Sparse, stored::Stored, vector::WIDTH,
+    sparse::Sparse, vector::WIDTH,
 };
 
+/// The version rises with any change to a body, or to how rows are normalised.
+pub(crate) const FORMAT: Format = Format { magic: b"FMSV", version: 1, name: "SVM" };
 /// The rows that a thread takes at a time.
 const BATCH: usize = 96;
 
@@ -41,11 +44,6 @@ pub(crate) enum Term {
     Planes(Sparse),
 }
 
-impl Stored for Body {
-    const MAGIC: &[u8; 4] = b"FMSV";
-    const NAME: &str = "SVM";
-}
-
 /// A [`Term`], laid out for arithmetic.
 enum Packed {
     Kernel { mean_distance: f32, basis: Basis },
@@ -61,7 +59,7 @@ pub struct Model {
 
 impl Model {
     pub(crate) fn new(body: Body) -> Result<Self, Error> {
-        Self::pack(body).ok_or(Error::Damaged(Body::NAME))
+        Self::pack(body).ok_or(FORMAT.damaged().into())
     }
 
     /// Nothing, if the body contradicts itself.
@@ -94,11 +92,11 @@ impl Model {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.body.write()
+        FORMAT.write(&self.body)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        Self::new(Body::read(bytes)?)
+        Self::new(FORMAT.read(bytes)?)
     }
 
     pub fn channels(&self) -> &[Channel] {

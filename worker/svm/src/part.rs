@@ -1,8 +1,11 @@
 //! What fitting a range of classes leaves for the merge.
 
+use fieldmark_envelope::Format;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, stored::Stored};
+use crate::{Error, model};
+
+const FORMAT: Format = Format { magic: b"FMSP", name: "part of an SVM", ..model::FORMAT };
 
 /// The SVMs of a range of classes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,17 +30,12 @@ pub(crate) struct Machine {
     pub probed: Vec<f32>,
 }
 
-impl Stored for Part {
-    const MAGIC: &[u8; 4] = b"FMSP";
-    const NAME: &str = "part of an SVM";
-}
-
 impl Part {
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.write()
+        FORMAT.write(self)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        Self::read(bytes)
+        Ok(FORMAT.read(bytes)?)
     }
 }

@@ -263,17 +263,8 @@ fn only_a_whole_set_of_its_own_parts_is_merged() {
 }
 
 #[test]
-fn damaged_and_newer_models_are_refused() {
+fn a_cut_model_is_refused_and_a_model_is_no_part() {
     let bytes = Data::new(in_turn(4, 2), [1.0; 3], 0).train(2, Settings::default()).to_bytes();
-    for at in 0..bytes.len() {
-        let mut changed = bytes.clone();
-        changed[at] ^= 2;
-        match (at, Model::from_bytes(&changed)) {
-            (0..4, Err(Error::NotOurs(_))) | (4..8, Err(Error::Version(_))) => {}
-            (8.., Err(Error::Damaged(_))) => {}
-            (_, other) => panic!("byte {at}: {other:?}"),
-        }
-        assert!(Model::from_bytes(&bytes[..at]).is_err());
-    }
-    assert!(matches!(Part::from_bytes(&bytes), Err(Error::NotOurs(_))));
+    assert!(matches!(Model::from_bytes(&bytes[..bytes.len() - 1]), Err(Error::Stored(_))));
+    assert!(matches!(Part::from_bytes(&bytes), Err(Error::Stored(_))));
 }

@@ -1,5 +1,6 @@
 //! The detector: a picture in, its one salient object out.
 
+use fieldmark_envelope::Format;
 use fieldmark_imaging::{Picture, PixelBox};
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +10,12 @@ use crate::{
     features::Channels,
     relocate::{Relocator, STARTS, STEPS},
     resize::{MAX_SIDE, reduced},
-    selective_search, stored,
+    selective_search,
 };
+
+/// Also of what training keeps between rounds. The version rises with any change to the body, or to
+/// the features that its weights apply to.
+pub(crate) const FORMAT: Format = Format { magic: b"FMRL", version: 1, name: "detector" };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Detection {
@@ -54,15 +59,15 @@ pub(crate) struct Model {
 
 impl Model {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        let model: Self = stored::read(bytes, "the detector")?;
+        let model: Self = FORMAT.read(bytes)?;
         let sound = (1..=MAX_SIDE).contains(&model.side)
             && model.stages.iter().all(Stage::is_sound)
             && model.relocator.is_sound();
-        if sound { Ok(model) } else { Err(Error::Damaged("the detector")) }
+        if sound { Ok(model) } else { Err(FORMAT.damaged().into()) }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        stored::write(self)
+        FORMAT.write(self)
     }
 
     fn is_complete(&self) -> bool {

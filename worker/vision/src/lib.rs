@@ -14,7 +14,6 @@ mod regionlet;
 mod relocate;
 mod resize;
 mod search;
-mod stored;
 mod svr;
 #[cfg(test)]
 mod testing;
@@ -27,14 +26,8 @@ pub use search::selective_search;
 /// Why a detector could not be read or trained. The same call would fail again.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("not a fieldmark detector")]
-    NotADetector,
-    #[error(
-        "the detector has format version {0}, but this build reads version {current}; \
-         train it again",
-        current = stored::VERSION
-    )]
-    Version(u32),
+    #[error(transparent)]
+    Stored(#[from] fieldmark_envelope::Error),
     #[error("the detector's training has not finished")]
     Unfinished,
     #[error("{0} is truncated or damaged")]

@@ -59,14 +59,15 @@ fn truncated_or_altered_bytes_are_refused() {
         altered[at] ^= 4;
         assert!(Detector::from_bytes(&altered).is_err());
     }
-    assert!(matches!(Detector::from_bytes(b"a text file"), Err(Error::NotADetector)));
+    let error = Detector::from_bytes(b"a text file").err().unwrap();
+    assert_eq!(error.to_string(), "not a fieldmark detector");
 }
 
 #[test]
 fn another_version_is_named() {
     let mut bytes = TRAINED.clone();
     bytes[4] = 99;
-    assert!(matches!(Detector::from_bytes(&bytes), Err(Error::Version(99))));
+    assert!(Detector::from_bytes(&bytes).err().unwrap().to_string().contains("version 99"));
 }
 
 #[test]

@@ -28,10 +28,11 @@ use self::{samples::Rows, scene::Scene};
 use crate::{
     Error,
     cascade::{Ranking, STAGES},
+    detector::FORMAT,
     detector::Model,
     lattice,
     relocate::{Relocator, STARTS, STEPS},
-    selective_search, stored,
+    selective_search,
 };
 
 pub const ROUNDS: u32 = (1 + STAGES + STEPS + 1) as u32;
@@ -112,7 +113,7 @@ pub fn gather(
         let batch: Vec<Result<Rows, Error>> = examples.par_iter().zip(rankings).map(one).collect();
         batch.into_iter().try_for_each(|more| more.map(|more| rows.append(more)))?;
     }
-    Ok(Gathered { samples: rows.into_bytes(), carry: stored::write(&(round, ids, rankings)) })
+    Ok(Gathered { samples: rows.into_bytes(), carry: FORMAT.write(&(round, ids, rankings)) })
 }
 
 /// Learns from the samples that all parts gathered in this round, and returns the next state.
@@ -206,7 +207,7 @@ fn read_carry(carry: &[u8], round: u32, ids: &[u64]) -> Result<Vec<Ranking>, Err
         return Ok(vec![Ranking::default(); ids.len()]);
     }
     let (made_in, made_for, rankings): (u32, Vec<u64>, Vec<Ranking>) =
-        stored::read(carry, WHAT).map_err(|_| Error::Damaged(WHAT))?;
+        FORMAT.read(carry).map_err(|_| Error::Damaged(WHAT))?;
     if made_in != round - 1 || made_for != ids {
         return Err(Error::WrongRound { what: WHAT, round });
     }
