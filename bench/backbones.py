@@ -47,7 +47,7 @@ def peer_model(name: str, side: int) -> torch.nn.Module:
 def peer_variants(
     model: torch.nn.Module, is_bf16: bool, compiled: bool
 ) -> Iterator[tuple[str, Forward]]:
-    model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = model.to(memory_format=torch.channels_last)
     kind = torch.bfloat16 if is_bf16 else torch.float32
     cast = copy.deepcopy(model).to(kind)
     if is_bf16:

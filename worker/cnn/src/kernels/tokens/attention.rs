@@ -77,14 +77,24 @@ impl<T: Element> Head<'_, T> {
                     let queries = &mut queries[tile.start * channels + first..];
                     for (index, panel) in keys.chunks_exact(key_panel).enumerate() {
                         let sums = (&mut sums[index * S::PANEL..], pitch);
-                        let mut product = Product { rows: (queries, channels), panel, sums };
+                        let mut product = Product {
+                            rows: (queries, channels),
+                            panel,
+                            sums,
+                            ahead: (panel.as_ptr(), 0),
+                        };
                         let width = S::PANEL.min(tokens - index * S::PANEL);
                         run_tile(simd, tile.len(), width, &mut product);
                     }
                     let factors = softmax(simd, sums, shares, tile.len(), tokens, pitch);
                     for (index, panel) in values.chunks_exact(value_panel).enumerate() {
                         let sums = (&mut sums[index * S::PANEL..], HEAD_WIDTH);
-                        let mut product = Product { rows: (shares, pitch), panel, sums };
+                        let mut product = Product {
+                            rows: (shares, pitch),
+                            panel,
+                            sums,
+                            ahead: (panel.as_ptr(), 0),
+                        };
                         run_tile(simd, tile.len(), S::PANEL, &mut product);
                     }
                     for (row, sums) in sums.chunks_exact(HEAD_WIDTH).take(tile.len()).enumerate() {

@@ -28,23 +28,20 @@ impl<T: Element> Packed<T> {
         let (weights, panel_len) = (&self.forward.values[..], inputs / T::PER_WORD * S::PANEL);
         assert!(bias.len() == outputs && weights.len() * T::PER_WORD == inputs * outputs);
         let tiles = Vec::from_iter(tiles(x.len() / inputs));
-        let lines_a_tile = (panel_len / LINE).div_ceil(tiles.len());
+        let pace = (S::PANEL * size_of::<f32>()).div_ceil(tiles.len());
         with_scratch(MAX_ROWS * S::PANEL, |sums| {
             vectorized!(simd, {
                 for (index, panel) in weights.chunks_exact(panel_len).enumerate() {
                     let bias = &bias[index * S::PANEL..][..S::PANEL];
-                    let mut ahead = panel.as_ptr_range().end;
+                    let mut ahead = (panel.as_ptr_range().end, pace);
                     for tile in &tiles {
-                        for _ in 0..lines_a_tile {
-                            simd.prefetch_far(ahead);
-                            ahead = ahead.wrapping_add(LINE);
-                        }
                         let starts = tile.clone().map(|token| token * outputs + index * S::PANEL);
                         for start in starts.clone() {
                             output.prefetch(simd, start);
                         }
                         let rows = (&x[tile.start * inputs..], inputs);
-                        let mut product = Product { rows, panel, sums: (sums, S::PANEL) };
+                        let mut product = Product { rows, panel, sums: (sums, S::PANEL), ahead };
+                        ahead.0 = ahead.0.wrapping_byte_add(pace * inputs / T::PER_WORD);
                         run_tile(simd, tile.len(), S::PANEL, &mut product);
                         for (start, sums) in starts.zip(sums.chunks_exact(S::PANEL)) {
                             output.put(simd, start, sums, bias);

@@ -34,6 +34,9 @@ struct Product<'a, T> {
     panel: &'a [f32],
     /// With the values from one row to the next.
     sums: (&'a mut [f32], usize),
+    /// Memory to fetch meanwhile, with the bytes to move on by at each word. Asked for all at once,
+    /// much of it would not come in time.
+    ahead: (*const f32, usize),
 }
 
 impl<S: Simd, T: Element> TileKernel<S> for Product<'_, T> {
@@ -44,6 +47,7 @@ impl<S: Simd, T: Element> TileKernel<S> for Product<'_, T> {
         let rows = std::array::from_fn(|row| values.as_ptr().wrapping_add(row * pitch));
         let mut sums = Sums::<S, ROWS, COLUMNS>::zero(simd);
         for (word, vectors) in self.panel.chunks_exact(S::PANEL).enumerate() {
+            simd.prefetch_far(self.ahead.0.wrapping_byte_add(word * self.ahead.1));
             // SAFETY: by the assertion, each row holds this word and `vectors` every column.
             unsafe { sums.step(simd, rows, word * T::PER_WORD, vectors.as_ptr()) };
         }
