@@ -355,7 +355,7 @@ fn features_match_timm() {
         let (file, pixels) = (timm_file(model, "safetensors"), timm_file(model, "pixels"));
         let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&timm_file(model, "features"));
         model.check_weights(&file).unwrap();
-        for (precision, tolerance) in PRECISIONS.into_iter().zip([1e-4, 0.1]) {
+        for (precision, tolerance) in PRECISIONS.into_iter().zip([1e-4, 0.05]) {
             let spec = BackboneSpec { model, side: 224, precision };
             let mut backbone = Backbone::load(&spec, &[Device::Cpu], &file).unwrap();
             let found = backbone.features(&pixels).unwrap();
