@@ -32,6 +32,8 @@ pub struct SvmCard {
     pub vocabularies: Vec<Blob>,
     /// The card of a backbone that a job trained.
     pub backbone: Option<Blob>,
+    /// The version of what the backbone was shown of a picture.
+    pub views: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

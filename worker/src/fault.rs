@@ -27,6 +27,8 @@ pub enum Fault {
     Svm(#[from] fieldmark_svm::Error),
     #[error("the backbone's features are NaN or infinite; its weights are not usable")]
     Backbone,
+    #[error("the model is from a fieldmark that showed its backbone other crops; train it again")]
+    OtherViews,
     #[error("cannot read {image}: {cause}")]
     Picture { image: String, cause: fieldmark_imaging::Error },
     #[error(transparent)]
@@ -79,6 +81,7 @@ impl Fault {
             | Self::Descriptors(_)
             | Self::Svm(_)
             | Self::Backbone
+            | Self::OtherViews
             | Self::Picture { .. } => FailureKind::Input,
             Self::Network(_) | Self::OutOfStep | Self::Panic(_) => FailureKind::Worker,
         }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     detector::{Detector, Finding},
     fault::Fault,
-    features::Extractor,
+    features::{Extractor, views},
     loader::with_cropper,
     machine::Machine,
     mapper::{Item, Selected},
@@ -126,6 +126,9 @@ pub struct Svm {
 
 impl Svm {
     fn load(machine: &Machine, card: SvmCard) -> Result<Self, Fault> {
+        if card.settings.backbone.is_some() && card.views != views::VERSION {
+            return Err(Fault::OtherViews);
+        }
         let read = |blob: &Blob| machine.runtime.block_on(blob.read(&machine.store));
         let vocabularies = card.vocabularies.iter().map(read).collect::<Result<Vec<_>, _>>()?;
         Ok(Self {

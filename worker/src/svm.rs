@@ -15,7 +15,7 @@ use fieldmark_svm::{Example, Method, Part, Problem, ReadError, Settings, Weighti
 
 use crate::{
     fault::Fault,
-    features::{Extractor, vocabulary},
+    features::{Extractor, views, vocabulary},
     machine::{Lease, Machine, Remainder, finished, write},
     mapper::Selected,
 };
@@ -94,7 +94,15 @@ impl Fitting {
         let (settings, backbone, digest) =
             (self.settings.clone(), work.model.clone(), Digest::of(&model));
         let card = |svm| {
-            ClassifierCard::Svm(SvmCard { svm, classes, settings, vocabularies, backbone }).encode()
+            ClassifierCard::Svm(SvmCard {
+                svm,
+                classes,
+                settings,
+                vocabularies,
+                backbone,
+                views: views::VERSION,
+            })
+            .encode()
         };
         Ok(machine.write_model(lease, ("svm.bin", model), digest, card))
     }

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{fault::Fault, machine::Machine};
 
-/// Raised whenever the layout of an object changes, or how this crate samples or views pictures.
+/// Raised whenever the layout of an object changes, or how this crate samples descriptors.
 const FORMAT: u32 = 1;
 
 pub fn key(dataset: &Digest, feature: Feature, what: &str, source: impl Serialize) -> Key {

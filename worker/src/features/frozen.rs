@@ -4,17 +4,15 @@ use fieldmark_cnn::{Backbone, BackboneModel, BackboneSpec};
 use fieldmark_common::{
     Blob, Digest, layout,
     model::ModelCard,
-    settings::{self, SvmSettings},
+    settings::{self, Pretrained, SvmSettings},
 };
 use fieldmark_descriptors::{Subject, VERSION};
 use fieldmark_imaging::Picture;
 use serde_json::json;
 
-use super::views;
+use super::views::{self, Views};
 use crate::{fault::Fault, machine::Machine, network};
 
-/// What the published networks were trained at, or are tested at.
-const SIDE: u32 = 224;
 /// ImageNet's mean colour, which the networks take for zero.
 const BACKGROUND: [u8; 3] = [124, 116, 104];
 
@@ -23,12 +21,20 @@ enum Weights {
     Trained(Blob),
 }
 
+/// With their side. They were chosen on the validation split of Oxford 102.
+fn plain_views(network: Pretrained) -> (u32, Views) {
+    match network {
+        Pretrained::Resnet18 | Pretrained::Resnet50 => (288, Views::Two),
+        Pretrained::Dinov2Small => (224, Views::One),
+    }
+}
+
 /// How a picture becomes the network's input.
 #[derive(Clone, Copy)]
 pub struct Viewer {
     side: u32,
     segment: bool,
-    augment: bool,
+    views: Views,
 }
 
 impl Viewer {
@@ -38,7 +44,7 @@ impl Viewer {
         subject: &Subject,
     ) -> Result<Vec<u8>, fieldmark_imaging::Error> {
         let blanked = self.segment.then(|| subject.foreground().blanked(picture, BACKGROUND));
-        views::of(blanked.as_ref().unwrap_or(picture), self.side, self.augment)
+        self.views.of(blanked.as_ref().unwrap_or(picture), self.side)
     }
 }
 
@@ -58,18 +64,19 @@ impl Frozen {
         settings: &SvmSettings,
         card: Option<&Blob>,
     ) -> Result<Self, Fault> {
-        let (model, side, weights) = match (&settings.backbone, settings.weights, card) {
+        let (model, (side, plain), weights) = match (&settings.backbone, settings.weights, card) {
             (Some(settings::Backbone::Pretrained(network)), Some(weights), _) => {
-                (network::backbone(*network), SIDE, Weights::Pretrained(weights))
+                (network::backbone(*network), plain_views(*network), Weights::Pretrained(weights))
             }
             (.., Some(card)) => {
                 let ModelCard { weights, settings, .. } = machine.document(card)?;
                 let model = BackboneModel::Convolutional(network::architecture(settings.model));
-                (model, settings.size, Weights::Trained(weights))
+                (model, (settings.size, Views::One), Weights::Trained(weights))
             }
             _ => return Err(Fault::OutOfStep),
         };
         let &SvmSettings { segment_cnn: segment, augment, precision, .. } = settings;
+        let views = if augment { Views::Augmented } else { plain };
         let source = json!({
             "model": model.to_string(),
             "side": side,
@@ -79,10 +86,10 @@ impl Frozen {
             },
             "precision": precision,
             "segmentation": segment.then_some(VERSION),
-            "augment": augment,
+            "views": (views::VERSION, views),
         });
         Ok(Self {
-            viewer: Viewer { side, segment, augment },
+            viewer: Viewer { side, segment, views },
             source: Digest::of(source.to_string().as_bytes()),
             spec: BackboneSpec { model, side, precision: network::precision(precision) },
             weights,
@@ -114,12 +121,12 @@ impl Frozen {
 
     /// The pictures whose views keep all devices busy.
     pub fn pictures_in_a_pass(&mut self, machine: &Machine) -> Result<usize, Fault> {
-        Ok(self.backbone(machine)?.images_in_a_pass().div_ceil(views::count(self.viewer.augment)))
+        Ok(self.backbone(machine)?.images_in_a_pass().div_ceil(self.viewer.views.count()))
     }
 
     /// From `[pictures, views, side, side, 3]` to the mean over the views, `[pictures, width]`.
     pub fn features(&mut self, machine: &Machine, pixels: &[u8]) -> Result<Vec<f32>, Fault> {
-        let (width, count) = (self.width(), views::count(self.viewer.augment));
+        let (width, count) = (self.width(), self.viewer.views.count());
         let view_bytes = 3 * (self.spec.side as usize).pow(2);
         let (backbone, mut vectors) = (self.backbone(machine)?, Vec::new());
         for pass in pixels.chunks(backbone.images_in_a_pass() * view_bytes) {

@@ -6,7 +6,7 @@
 
 mod cache;
 mod frozen;
-mod views;
+pub mod views;
 pub mod vocabulary;
 
 use std::ops::Range;

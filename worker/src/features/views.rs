@@ -1,42 +1,80 @@
 //! What a frozen network is shown of a picture.
 //!
-//! The picture is resized so that its shorter side is 256/224 of the network's, and the plain view
-//! is its centre. Augmentation follows Razavian et al., "CNN Features off-the-shelf" (2014), in
-//! taking 16 views: the whole picture, five crops and two rotations, each with its mirror. They
-//! train on each view. We average them, since fusion needs one row a picture.
+//! A *wide* crop has 0.875 of the picture's shorter side, and a *close* one 0.7. Augmentation
+//! follows Razavian et al., "CNN Features off-the-shelf" (2014), in taking 16 views: the picture,
+//! five crops and two rotations, each with its mirror. They train on each view. We average them,
+//! since fusion needs one row a picture.
 
 use fieldmark_imaging::{Error, Picture, Size};
 
-const MARGIN: f64 = 256.0 / 224.0;
+/// Raised with any change to what a network is shown, its side included.
+pub const VERSION: u32 = 1;
+
+const WIDE: f64 = 0.875;
+const CLOSE: f64 = 0.7;
 /// Of a longer picture only the middle is used, which keeps the resized one small.
 const MOST_ASPECT: u32 = 3;
 const TURN_DEGREES: f32 = 20.0;
 
-pub fn count(augment: bool) -> usize {
-    if augment { 16 } else { 1 }
+#[derive(Clone, Copy, serde::Serialize)]
+pub enum Views {
+    /// The wide crop at the centre.
+    One,
+    /// Its mirror, and the close crop at the centre.
+    Two,
+    /// The wide crop; close ones at the centre, at the corners and turned each way; their mirrors.
+    Augmented,
 }
 
-/// `[views, side, side, 3]`
-pub fn of(picture: &Picture, side: u32, augment: bool) -> Result<Vec<u8>, Error> {
-    let middle = middle(picture)?;
-    let shorter = (f64::from(side) * MARGIN).round();
-    let size = middle.size().scaled(shorter / f64::from(middle.size().shorter()));
-    let (resized, right, bottom) = (middle.resized(size)?, size.width - side, size.height - side);
-    let centre = (right / 2, bottom / 2);
-    let mut views = cut(&resized, side, centre, 0.0);
-    if augment {
-        for corner in [(0, 0), (right, 0), (0, bottom), (right, bottom)] {
-            views.extend(cut(&resized, side, corner, 0.0));
+impl Views {
+    pub fn count(self) -> usize {
+        match self {
+            Self::One => 1,
+            Self::Two => 2,
+            Self::Augmented => 16,
         }
-        for degrees in [TURN_DEGREES, -TURN_DEGREES] {
-            views.extend(cut(&resized, side, centre, degrees));
-        }
-        views.extend(picture.resized(Size::new(side, side))?.pixels());
-        let plain = views.len();
-        views.extend_from_within(..);
-        views[plain..].as_chunks_mut::<3>().0.chunks_mut(side as usize).for_each(<[_]>::reverse);
     }
-    Ok(views)
+
+    /// `[views, side, side, 3]`
+    pub fn of(self, picture: &Picture, side: u32) -> Result<Vec<u8>, Error> {
+        let middle = middle(picture)?;
+        let resized = |share: f64| {
+            let shorter = (f64::from(side) / share).round();
+            middle.resized(middle.size().scaled(shorter / f64::from(middle.size().shorter())))
+        };
+        let margins =
+            |picture: &Picture| (picture.size().width - side, picture.size().height - side);
+        let centre = |picture: &Picture, degrees| {
+            let (across, down) = margins(picture);
+            cut(picture, side, (across / 2, down / 2), degrees)
+        };
+        let mut views = centre(&resized(WIDE)?, 0.0);
+        match self {
+            Self::One => {}
+            Self::Two => {
+                mirror(&mut views, side);
+                views.extend(centre(&resized(CLOSE)?, 0.0));
+            }
+            Self::Augmented => {
+                let close = resized(CLOSE)?;
+                let (right, bottom) = margins(&close);
+                for corner in [(0, 0), (right, 0), (0, bottom), (right, bottom)] {
+                    views.extend(cut(&close, side, corner, 0.0));
+                }
+                for degrees in [0.0, TURN_DEGREES, -TURN_DEGREES] {
+                    views.extend(centre(&close, degrees));
+                }
+                let plain = views.len();
+                views.extend_from_within(..);
+                mirror(&mut views[plain..], side);
+            }
+        }
+        Ok(views)
+    }
+}
+
+fn mirror(views: &mut [u8], side: u32) {
+    views.as_chunks_mut::<3>().0.chunks_mut(side as usize).for_each(<[_]>::reverse);
 }
 
 fn middle(picture: &Picture) -> Result<Picture, Error> {
@@ -48,7 +86,7 @@ fn middle(picture: &Picture) -> Result<Picture, Error> {
     Picture::from_rgb(size, rows.concat())
 }
 
-/// A square, turned about its centre and sampled bilinearly. The picture's edge goes on outside it.
+/// A square, turned about its centre and sampled bilinearly.
 fn cut(picture: &Picture, side: u32, (left, top): (u32, u32), degrees: f32) -> Vec<u8> {
     let (Size { width, height }, pixels) = (picture.size(), picture.pixels().as_chunks::<3>().0);
     let ((sin, cos), half) = (libm::sincosf(degrees.to_radians()), (side - 1) as f32 / 2.0);
@@ -84,24 +122,31 @@ mod tests {
         Picture::from_rgb(Size::new(width, height), pixels.collect()).unwrap()
     }
 
+    /// Where in the picture each view of 56 pixels starts.
+    fn starts(views: Views, picture: &Picture) -> Vec<[u8; 2]> {
+        let pixels = views.of(picture, 56).unwrap();
+        assert_eq!(pixels.len(), views.count() * 3 * 56 * 56);
+        pixels.chunks(3 * 56 * 56).map(|view| [view[0], view[1]]).collect()
+    }
+
     #[test]
-    fn views_are_the_centre_the_corners_two_turns_the_whole_and_their_mirrors() {
-        let picture = ramp(100, 64);
-        let views = of(&picture, 56, true).unwrap();
-        let views = Vec::from_iter(views.chunks(3 * 56 * 56));
-        assert_eq!(views.len(), count(true));
-        assert_eq!(views[0], of(&picture, 56, false).unwrap());
-        let starts = Vec::from_iter(views.iter().map(|view| [view[0], view[1]]));
-        assert_eq!(starts[..5], [[22, 4], [0, 0], [44, 0], [0, 8], [44, 8]]);
-        // The centre's corner is 27.5 pixels from (49.5, 31.5) each way, before it is turned.
-        assert_eq!(starts[5..8], [[33, 0], [14, 15], [0, 0]]);
-        assert_eq!(starts[8..10], [[77, 4], [55, 0]]);
+    fn views_are_cut_where_they_should_be() {
+        // These need no resizing for a wide crop and for a close one.
+        let (wide, close) = (ramp(100, 64), ramp(100, 80));
+        assert_eq!(starts(Views::One, &wide), [[22, 4]]);
+        assert_eq!(starts(Views::Two, &wide)[0], [77, 4]);
+        assert_eq!(starts(Views::Two, &close)[1], [22, 12]);
+        let all = starts(Views::Augmented, &close);
+        assert_eq!(all[1..6], [[0, 0], [44, 0], [0, 24], [44, 24], [22, 12]]);
+        // The centre's corner is 27.5 pixels from (49.5, 39.5) each way, before it is turned.
+        assert_eq!(all[6..8], [[33, 4], [14, 23]]);
+        assert_eq!(all[9..11], [[55, 0], [99, 0]]);
     }
 
     #[test]
     fn tiny_and_very_long_pictures_have_views() {
         for (width, height) in [(1, 1), (1500, 1), (2, 1500)] {
-            assert_eq!(of(&ramp(width, height), 32, true).unwrap().len(), 16 * 32 * 32 * 3);
+            assert_eq!(starts(Views::Augmented, &ramp(width, height)).len(), 16);
         }
     }
 }
