@@ -1,4 +1,4 @@
-//! Training pictures that are also among the validation or test pictures, perhaps resized.
+//! Pictures that are also in a later split, perhaps resized. The order is train, validation, test.
 //!
 //! The pictures of a fine-grained set look alike by design, so a tiny likeness only finds the
 //! nearest candidate. The two files are then compared.
@@ -51,18 +51,17 @@ fn differences(a: &[u8], b: &[u8]) -> (f64, u8) {
     (f64::from(sum) / a.len() as f64, largest)
 }
 
-/// Each such training picture's position, with that of its twin.
+/// The position of each such picture of `split`, with that of its twin.
 pub fn find(
     source: &Source,
+    split: Split,
     samples: &[Sample],
     likenesses: &[Likeness],
 ) -> Result<Vec<(usize, usize)>, Error> {
     let is_used = |sample: &Sample| sample.label.is_some() || sample.object.is_some();
     let (mut by_content, mut drawers) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
-    for (at, sample) in samples
-        .iter()
-        .enumerate()
-        .filter(|(_, sample)| sample.split != Split::Train && is_used(sample))
+    for (at, sample) in
+        samples.iter().enumerate().filter(|(_, sample)| sample.split > split && is_used(sample))
     {
         by_content.entry(sample.fingerprint).or_insert(at);
         drawers.entry(quarters(&likenesses[at]).map(|mean| mean / STEP)).or_default().push(at);
@@ -86,11 +85,11 @@ pub fn find(
             .min_by(|a, b| a.0.0.total_cmp(&b.0.0))
             .map(|(_, at)| at)
     };
-    let training = samples
+    let earlier = samples
         .par_iter()
         .enumerate()
-        .filter(|(_, sample)| sample.split == Split::Train && is_used(sample));
-    let pairs = training.filter_map(|(at, sample)| {
+        .filter(|(_, sample)| sample.split == split && is_used(sample));
+    let pairs = earlier.filter_map(|(at, sample)| {
         Some((
             at,
             by_content.get(&sample.fingerprint).copied().or_else(|| nearest(&likenesses[at]))?,

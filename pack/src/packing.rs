@@ -162,18 +162,20 @@ fn set_copies_aside(
 ) -> Result<Vec<String>, Error> {
     let samples = writer.samples();
     let mut notes = Vec::new();
-    let mut pairs = copies::find(source, samples, &likenesses)?;
-    // A new copy of an old training picture is not held out after all.
+    let mut pairs = copies::find(source, Split::Train, samples, &likenesses)?;
+    // SVMs train on the validation split too.
+    pairs.extend(copies::find(source, Split::Validation, samples, &likenesses)?);
+    // A new copy of an old picture is not held out after all.
     for &(copy, twin) in &pairs {
         if samples[twin].split == Split::Test
             && hold_out
                 .as_ref()
                 .is_some_and(|held| held.is_old(&samples[copy]) && !held.is_old(&samples[twin]))
         {
-            samples[twin].split = Split::Train;
+            samples[twin].split = samples[copy].split;
         }
     }
-    pairs.retain(|&(_, twin)| samples[twin].split != Split::Train);
+    pairs.retain(|&(copy, twin)| samples[twin].split > samples[copy].split);
     for (copy, twin) in pairs {
         samples[copy].split = Split::Duplicate;
         let (copy, twin) = (&samples[copy], &samples[twin]);

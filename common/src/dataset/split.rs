@@ -10,7 +10,7 @@ pub enum Split {
     Train,
     Validation,
     Test,
-    /// Training pictures that are also among the validation or test pictures.
+    /// Training or validation pictures that are also in a later split.
     Duplicate,
 }
 

@@ -72,7 +72,7 @@ async fn copies_of_test_pictures_are_kept_out_of_training_and_look_alikes_are_no
     (100..112).for_each(|y| {
         marked[3 * (400 * y + 200)..][..36].iter_mut().for_each(|value| *value ^= 128)
     });
-    for file in ["test/a/1.jpg", "train/a/same.jpg"] {
+    for file in ["test/a/1.jpg", "train/a/same.jpg", "val/a/same.jpg"] {
         folder.write(file, jpeg(7, 400, 300));
     }
     folder.write("train/a/saved-again.png", original.to_png().unwrap());
@@ -85,12 +85,13 @@ async fn copies_of_test_pictures_are_kept_out_of_training_and_look_alikes_are_no
         Picture::from_rgb(original.size(), marked).unwrap().to_jpeg(90).unwrap(),
     );
     let (summary, dataset) = folder.pack().await;
-    assert_eq!(summary.splits, [(Split::Train, 2), (Split::Test, 1), (Split::Duplicate, 3)].into());
+    assert_eq!(summary.splits, [(Split::Train, 2), (Split::Test, 1), (Split::Duplicate, 4)].into());
     assert_eq!(
         (summary.images, sample(&dataset, "train/b/with-a-badge.jpg").split),
-        (6, Split::Train)
+        (7, Split::Train)
     );
-    assert_noted(&summary, "train/a/small.jpg is a duplicate of the test picture test/a/1.jpg");
+    assert_noted(&summary, "val/a/same.jpg is a duplicate of the test picture test/a/1.jpg");
+    assert_noted(&summary, "train/a/small.jpg is a duplicate of the ");
 }
 
 #[tokio::test]
