@@ -45,6 +45,15 @@ fn birds_are_learnt_from_pretrained_weights() {
 }
 
 #[test]
+#[ignore = "needs FIELDMARK_DATA and Hugging Face"]
+fn twenty_photos_a_flower_are_enough_for_the_default_backbone() {
+    let site = Site::new();
+    pack(&site, "flowers");
+    let job = site.json("train-svm flowers --name job");
+    assert!(job["mean_class_accuracy"].as_f64() >= Some(0.97), "{job}");
+}
+
+#[test]
 #[ignore = "needs FIELDMARK_DATA"]
 fn regionlets_reach_the_papers_precision_on_cars_and_score_larger_objects_higher() {
     let site = Site::new();

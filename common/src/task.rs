@@ -36,7 +36,6 @@ pub struct Task {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "a task travels in a box")]
 pub enum Work {
     Train(TrainWork),
     Map(MapWork),

@@ -28,7 +28,6 @@ enum Command {
     Describe(oneshot::Sender<Option<Survivor>>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "it travels in a box")]
 enum Queued {
     Train { origin: Option<Origin>, totals: Totals, round: u64, action: Action },
     Map(MapWork),

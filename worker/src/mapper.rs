@@ -96,13 +96,15 @@ impl Selected {
     }
 }
 
+/// The pictures, the settings and the backbone.
+type SvmInputs = (Option<Pictures>, Option<SvmSettings>, Option<Blob>);
+
 #[derive(Default)]
 pub struct Mapper {
     selected: Kept<Pictures, Selected>,
     predictor: Kept<Blob, Predictor>,
     detector: Kept<Blob, Detector>,
-    /// By its pictures, its settings and its backbone.
-    fitting: Kept<(Option<Pictures>, Option<SvmSettings>, Option<Blob>), Fitting>,
+    fitting: Kept<SvmInputs, Fitting>,
 }
 
 impl Mapper {

@@ -80,14 +80,21 @@ fn mirror(views: &mut [u8], side: u32) {
 fn middle(picture: &Picture) -> Result<Picture, Error> {
     let Size { width, height } = picture.size();
     let size = Size::new(width.min(MOST_ASPECT * height), height.min(MOST_ASPECT * width));
-    let (left, top) = ((width - size.width) as usize / 2, (height - size.height) as usize / 2);
-    let rows = picture.pixels().chunks(3 * width as usize).skip(top).take(size.height as usize);
-    let rows = Vec::from_iter(rows.map(|row| &row[3 * left..][..3 * size.width as usize]));
-    Picture::from_rgb(size, rows.concat())
+    let corner = ((width - size.width) / 2, (height - size.height) / 2);
+    Picture::from_rgb(size, copy(picture, size, corner))
+}
+
+fn copy(picture: &Picture, size: Size, (left, top): (u32, u32)) -> Vec<u8> {
+    let rows = picture.pixels().chunks(3 * picture.size().width as usize).skip(top as usize);
+    let rows = rows.map(|row| &row[3 * left as usize..][..3 * size.width as usize]);
+    Vec::from_iter(rows.take(size.height as usize)).concat()
 }
 
 /// A square, turned about its centre and sampled bilinearly.
 fn cut(picture: &Picture, side: u32, (left, top): (u32, u32), degrees: f32) -> Vec<u8> {
+    if degrees == 0.0 {
+        return copy(picture, Size::new(side, side), (left, top));
+    }
     let (Size { width, height }, pixels) = (picture.size(), picture.pixels().as_chunks::<3>().0);
     let ((sin, cos), half) = (libm::sincosf(degrees.to_radians()), (side - 1) as f32 / 2.0);
     let neighbours = |at: f32, extent: u32| {
