@@ -58,13 +58,15 @@ fn the_model_is_the_same_on_any_workers_through_deaths_and_beside_a_rival_job() 
     assert!(site.json("remove features discs")["bytes"].as_u64() > Some(0));
     assert!(site.stored("/features/").is_empty());
 
-    let mut cluster = site.cluster(&[1, 1, 1]);
-    let client = site.start(&format!("{train} job --min-workers 3"));
-    site.status_when("it runs", |status| status["workers"] == 2);
+    let mut cluster = site.cluster(&[1]);
+    let client = site.start(&format!("{train} job --min-workers 2"));
+    site.status_when("it waits", |status| status["state"] == "queued");
     site.run("remove features discs").expect_failure(1, "the job job is unfinished");
+    cluster.push(site.start("worker --device cpu --threads 1"));
+    site.status_at_step(1);
     let rival = site.start(&format!("{train} rival"));
     cluster.remove(1);
-    site.status_at_step(3);
+    site.status_at_step(4);
     drop(cluster);
     let _cluster = site.cluster(&[1, 2]);
     for job in [client, rival].map(|client| client.finish().expect(0)) {
