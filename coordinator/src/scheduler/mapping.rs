@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use fieldmark_common::{
     job::{Ending, Job, Outcome, PartOutput, Progress, TrainedModel},
     ledger::Change,
+    spec::JobSpec,
     task::{FailureKind, Operation, Output, TaskId, Work},
 };
 
 use super::{
     Timestamp, WorkerId,
     cluster::{Turn, Unwanted},
-    plan::MapStage,
+    plan::{self, MapStage},
     stage::{Patience, Piece, Setback, Stage},
 };
 
@@ -136,7 +137,10 @@ impl Stage for Mapping {
         self.leases
             .extract_if(.., |_, lease| lease.part == part)
             .for_each(|(_, lease)| turn.release(lease.worker));
-        self.patience.observe(dealt, turn.cluster.now);
+        // A part whose features were in the store says nothing of how long the others take.
+        if !matches!(plan::trainer(&turn.cluster.ledger, turn.job()).spec, JobSpec::Svm(_)) {
+            self.patience.observe(dealt, turn.cluster.now);
+        }
         turn.record(Change::PartDone { stage: self.stage.number, part, output, seconds });
         self.timed_until = turn.cluster.now;
         Ok(())

@@ -1,5 +1,7 @@
 //! The job that fits SVMs on frozen features.
 
+use std::time::Duration;
+
 use fieldmark_common::{
     Name,
     dataset::{Selection, Split},
@@ -55,4 +57,13 @@ fn a_backbone_is_waited_for_and_then_kept_from_removal() {
     assert_eq!(world.status().waiting_for(), "the job network");
     finish(&mut world);
     assert!(matches!(world.scheduler.removable(&network), Err(Refusal::Needed { .. })));
+}
+
+#[test]
+fn parts_that_were_in_the_store_do_not_make_slow_ones_look_hung() {
+    let mut world = World::with(vec![(job(), svm(&[Feature::Cnn], "resnet18"))], 2, 1);
+    world.run_until(|world| world.ledger.jobs[&job()].parts.contains_key(&0));
+    (0..300).for_each(|_| world.pass(Duration::from_secs(1)));
+    assert_eq!(world.status().workers, 2);
+    finish(&mut world);
 }
