@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use fieldmark_common::{Store, dataset::Skipped};
-use fieldmark_imaging::Size;
+use fieldmark_imaging::{Size, packed::unannotated};
 
-use crate::{Error, prepare::unannotated, source::Source};
+use crate::{Error, source::Source};
 
 /// Pictures held at one time.
 const BATCH: usize = 128;
@@ -56,7 +56,7 @@ impl Loose {
             let name = move |file: &str| root.join(file).to_string_lossy().into_owned();
             let read = move |files: &[String]| {
                 source.read_each(files, String::as_str, |file, bytes| {
-                    match bytes.and_then(unannotated) {
+                    match bytes.and_then(|bytes| Ok(unannotated(&bytes)?)) {
                         Ok((jpeg, original)) => {
                             Ok(LoosePicture { image: name(file), jpeg, original })
                         }

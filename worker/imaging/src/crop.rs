@@ -30,6 +30,11 @@ impl CropSpec {
         self.size().rgb_bytes()
     }
 
+    /// That of the resized picture on which `uniform` and `ocs` place their crops.
+    pub fn shorter_side(self) -> u32 {
+        (f64::from(self.side) * MARGIN).round() as u32
+    }
+
     fn size(self) -> Size {
         Size::new(self.side, self.side)
     }
@@ -185,7 +190,7 @@ struct Grid {
 
 impl Grid {
     fn new(spec: CropSpec, picture: Size, object: Option<PixelBox>) -> Self {
-        let shorter = (f64::from(spec.side) * MARGIN).round();
+        let shorter = f64::from(spec.shorter_side());
         let resized = picture.scaled(shorter / f64::from(picture.shorter()));
         let around_object = object
             .filter(|_| spec.sampling == Sampling::Ocs)

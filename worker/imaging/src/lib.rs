@@ -9,6 +9,7 @@ mod frame;
 mod geometry;
 mod jpeg;
 mod ocs;
+pub mod packed;
 mod picture;
 mod resample;
 mod sampling;
@@ -22,6 +23,7 @@ pub use geometry::{InvalidBox, PixelBox, Size};
 pub use ocs::ObjectCentric;
 pub use picture::{Header, Picture, starts_like_a_picture};
 pub use sampling::{Sampling, UnknownSampling};
+pub use zoom::TEST_SCALE as ZOOM_TEST_SCALE;
 
 /// Larger pictures are refused from their header, before any memory is set aside for them.
 pub const MAX_PIXELS: u64 = 250_000_000;

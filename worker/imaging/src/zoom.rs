@@ -17,7 +17,8 @@ use crate::{PixelBox, Size, resample::Window};
 const SCALE: Range<f64> = 0.75..1.3;
 const STRETCH: Range<f64> = -0.29..0.29;
 const SHIFT: Range<f64> = -0.12..0.12;
-const TEST_SCALE: f64 = 1.05;
+/// The `scale` of the test window, which is neither stretched nor shifted.
+pub const TEST_SCALE: f64 = 1.05;
 
 pub(crate) fn training_window(picture: Size, object: PixelBox, rng: &mut impl Rng) -> Window {
     let (scale, stretch) = (rng.random_range(SCALE), rng.random_range(STRETCH));
