@@ -5,11 +5,13 @@ mod credentials;
 mod datasets;
 mod demo;
 mod describe;
+mod export;
 mod follow;
 mod jobs;
 mod labels;
 mod link;
 mod local;
+mod models;
 mod output;
 mod predict;
 mod progress;
@@ -45,6 +47,10 @@ async fn main() {
 }
 
 async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
+    // An export needs no store, and opening a folder would create it.
+    if let Command::Predict(args) = command {
+        return predict::predict(store, args).await;
+    }
     let store = &Store::open(store)?;
     match command {
         Command::Demo(run) => demo::demo(store, run).await,
@@ -59,7 +65,8 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
         Command::Correct(args) => labels::correct(store, args).await,
         Command::Credentials(args) => credentials::credentials(store, args).await,
         Command::Evaluate(args) => train::evaluate(store, args).await,
-        Command::Predict(args) => predict::predict(store, args).await,
+        Command::Predict(_) => unreachable!("it has been answered"),
+        Command::Export(args) => export::export(store, args).await,
         Command::Jobs => jobs::list(store).await,
         Command::Status { job } => jobs::status(store, job).await,
         Command::Wait { job, local } => jobs::wait(store, job, local).await,

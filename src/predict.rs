@@ -1,9 +1,9 @@
-//! `predict`, which reads the model from the store and runs it in this process.
+//! `predict`, which reads the model from the store or from an export, and runs it in this process.
+
+use std::path::Path;
 
 use anyhow::{Result, bail};
-use fieldmark_common::{
-    Blob, Name, Store, dataset::Skipped, job::Job, log::Log, settings::Boxes, spec::JobSpec,
-};
+use fieldmark_common::{Store, dataset::Skipped};
 use fieldmark_imaging::PixelBox;
 use fieldmark_pack::Loose;
 use fieldmark_worker::{Guess, Inference, Verdict};
@@ -13,17 +13,15 @@ use tokio::task::block_in_place;
 use crate::{
     args::PredictArgs,
     local,
+    models::{Model, as_name},
     output::{Answer, plural},
     progress::Progress,
 };
 
-pub async fn predict(store: &Store, args: PredictArgs) -> Result<Answer> {
-    let (log, name) = (Log::open(store).await?, &args.model);
-    let Some(job) = log.ledger().jobs.get(name) else {
-        bail!("no model is named {name} in the store {store}; `fieldmark jobs` lists them");
-    };
-    let (card, options) = (card(name, job)?, local::options(&args.worker, 1));
-    let mut inference = Inference::load(store.clone(), options, card, job.spec.makes_detector())?;
+pub async fn predict(store: &str, args: PredictArgs) -> Result<Answer> {
+    let Model { store, card, is_detector, .. } = &model(store, &args.model).await?;
+    let options = local::options(&args.worker, 1);
+    let mut inference = Inference::load(store.clone(), options, card, *is_detector)?;
     let (mut verdicts, mut skipped, progress) = (Vec::new(), Vec::new(), Progress::new());
     block_in_place(|| -> Result<()> {
         let loose = Loose::find(&args.images, store)?;
@@ -49,23 +47,25 @@ pub async fn predict(store: &Store, args: PredictArgs) -> Result<Answer> {
 }
 
 /// Warns of a model that is about to see other views than it was tested on.
-fn card<'a>(name: &Name, job: &'a Job) -> Result<&'a Blob> {
-    if job.spec.trains_on().is_none() {
-        bail!("the job {name} makes no model: it is a `{}`", job.spec.kind());
-    }
-    let Some(model) = &job.model else {
-        bail!("the job {name} has not finished training; see `fieldmark status {name}`");
+async fn model(location: &str, source: &Path) -> Result<Model> {
+    let (name, shown) = (as_name(source), source.display());
+    let is_there = location.contains("://") || Path::new(location).exists();
+    let store = (name.is_some() && is_there).then(|| Store::open(location)).transpose()?;
+    let Some(model) = Model::find(store.as_ref(), source).await? else {
+        match name {
+            Some(name) => bail!(
+                "no model is named {name} in the store {location}, and it is no exported folder; `fieldmark jobs` lists the models"
+            ),
+            None => bail!("{shown} is not a folder that `fieldmark export` wrote"),
+        }
     };
-    if let JobSpec::Train(spec) = &job.spec
-        && spec.settings.view_boxes() == Boxes::Annotations
-        && spec.boxes.is_some_and(|boxes| boxes.given > 0)
-    {
+    if model.needs_given_boxes {
         eprintln!(
-            "{name} was trained around annotated boxes and has no detector, so it is shown whole \
+            "{shown} was trained around annotated boxes and has no detector, so it is shown whole \
              pictures and may do worse than in its test. `fieldmark run` trains a model with one."
         );
     }
-    Ok(&model.card)
+    Ok(model)
 }
 
 fn edges(object: PixelBox) -> [u32; 4] {

@@ -18,7 +18,7 @@ use crate::{
     },
     datasets, follow,
     output::{Answer, plural},
-    weights,
+    weights::{self, Start},
 };
 
 /// What was given. The coordinator fills in the rest.
@@ -75,30 +75,30 @@ fn checked(given: &pb::TrainSettings, run: &RunArgs) -> Result<TrainSettings, In
 async fn provide_weights(
     store: &Store,
     settings: &TrainSettings,
-    args: &NetworkArgs,
+    start: Start,
 ) -> Result<Option<String>> {
-    Ok(weights::to_start_from(store, settings, args.weights.as_deref())
-        .await?
-        .map(|digest| digest.to_string()))
+    Ok(start.provide(store, settings).await?.map(|digest| digest.to_string()))
 }
 
-pub async fn train(store: &Store, args: TrainArgs) -> Result<Answer> {
+pub async fn train(store: &Store, mut args: TrainArgs) -> Result<Answer> {
+    let start = Start::find(store, &mut args.classifier.network).await?;
     let mut given = classifier(&args.classifier);
     let settings = checked(&given, &args.run)?;
     // A mistyped name should not cost a download.
     Manifest::named(store, &args.dataset).await?;
-    given.weights = provide_weights(store, &settings, &args.classifier.network).await?;
+    given.weights = provide_weights(store, &settings, start).await?;
     let job = pb::TrainJob { dataset: args.dataset.to_string(), settings: Some(given) };
     follow::submit(store, Some(args.name), Kind::Train(job), args.run).await
 }
 
-pub async fn train_detector(store: &Store, args: TrainDetectorArgs) -> Result<Answer> {
+pub async fn train_detector(store: &Store, mut args: TrainDetectorArgs) -> Result<Answer> {
+    let start = Start::find(store, &mut args.network).await?;
     let mut given =
         pb::TrainSettings { weights: args.network.weights.clone(), ..network(&args.network) };
     if args.method == Method::Cnn {
         let settings = checked(&network(&args.network), &args.run)?;
         Manifest::named(store, &args.dataset).await?;
-        given.weights = provide_weights(store, &settings, &args.network).await?;
+        given.weights = provide_weights(store, &settings, start).await?;
     }
     let job = pb::TrainDetectorJob {
         dataset: args.dataset.to_string(),
@@ -140,12 +140,13 @@ pub async fn train_svm(store: &Store, args: TrainSvmArgs) -> Result<Answer> {
     follow::submit(store, Some(args.name), Kind::TrainSvm(job), args.run).await
 }
 
-pub async fn run(store: &Store, args: PipelineArgs) -> Result<Answer> {
+pub async fn run(store: &Store, mut args: PipelineArgs) -> Result<Answer> {
+    let start = Start::find(store, &mut args.classifier.network).await?;
     let mut given = classifier(&args.classifier);
     let settings = checked(&given, &args.run)?;
     let request = args.source.request(args.name.clone());
     eprintln!("{}", datasets::pack_with_progress(store, request).await?);
-    given.weights = provide_weights(store, &settings, &args.classifier.network).await?;
+    given.weights = provide_weights(store, &settings, start).await?;
 
     let pb::TrainSettings { model, weights, seed, precision, nodes, .. } = given.clone();
     let detector = match args.method {
@@ -170,6 +171,7 @@ pub async fn evaluate(store: &Store, args: EvaluateArgs) -> Result<Answer> {
         model: args.model.to_string(),
         dataset: args.dataset.map(|dataset| dataset.to_string()),
         split: args.split.into(),
+        without_boxes: args.no_boxes,
     };
     follow::submit(store, args.name, Kind::Evaluate(job), args.run).await
 }

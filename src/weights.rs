@@ -2,15 +2,18 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use fieldmark_common::{
     Digest, Name, Store,
     document::Document,
     layout,
+    model::ClassifierCard,
     settings::{Architecture, Pretrained, TrainSettings},
 };
 use serde::{Deserialize, Serialize};
+
+use crate::{args::NetworkArgs, models::Model};
 
 const FILE: &str = "model.safetensors";
 const SILENCE: Duration = Duration::from_secs(300);
@@ -25,22 +28,47 @@ impl Document for HubModel {
     const FORMAT: u32 = 1;
 }
 
-/// The weights that `--weights` names for a network that is to be trained.
-pub async fn to_start_from(
-    store: &Store,
-    settings: &TrainSettings,
-    given: Option<&str>,
-) -> Result<Option<Digest>> {
-    let source = match (given, settings.model) {
-        (Some("none"), _) | (None, Architecture::Alexnet) => return Ok(None),
-        (None, model) => format!("timm/{model}.a1_in1k"),
-        (Some(source), _) => source.into(),
-    };
-    let check = |bytes: &[u8]| {
-        fieldmark_worker::check_network(settings, Some(bytes))
-            .map_err(|cause| anyhow!("{source} does not fit --model {}: {cause}", settings.model))
-    };
-    provide(store, &source, check, ", or `none` to start from scratch").await.map(Some)
+/// What `--weights` names for a network that is to be trained.
+pub struct Start {
+    given: Option<String>,
+    /// Set if that is a job or an export.
+    earlier: Option<Bytes>,
+}
+
+impl Start {
+    /// An earlier model also decides the architecture, unless `--model` does.
+    pub async fn find(store: &Store, args: &mut NetworkArgs) -> Result<Self> {
+        let mut start = Self { given: args.weights.clone(), earlier: None };
+        let given = args.weights.as_deref().filter(|&source| source != "none");
+        if let Some(source) = given.map(Path::new).filter(|path| !path.is_file())
+            && let Some(model) = Model::find(Some(store), source).await?
+        {
+            let Some(ClassifierCard::Network(card)) = model.classifier().await? else {
+                bail!("{} is not a classifier network, which --weights needs", source.display());
+            };
+            args.model.get_or_insert(card.settings.model);
+            start.earlier = Some(card.weights.read(&model.store).await?);
+        }
+        Ok(start)
+    }
+
+    pub async fn provide(self, store: &Store, settings: &TrainSettings) -> Result<Option<Digest>> {
+        let source = match (self.given.as_deref(), settings.model) {
+            (Some("none"), _) | (None, Architecture::Alexnet) => return Ok(None),
+            (None, model) => format!("timm/{model}.a1_in1k"),
+            (Some(source), _) => source.into(),
+        };
+        let check = |bytes: &[u8]| {
+            fieldmark_worker::check_network(settings, Some(bytes)).map_err(|cause| {
+                anyhow!("{source} does not fit --model {}: {cause}", settings.model)
+            })
+        };
+        if let Some(weights) = self.earlier {
+            check(&weights)?;
+            return Ok(Some(store.put_content(layout::pretrained, weights).await?));
+        }
+        provide(store, &source, check, ", or `none` to start from scratch").await.map(Some)
+    }
 }
 
 /// Those for a frozen one.

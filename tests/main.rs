@@ -5,6 +5,7 @@
 mod access;
 mod commands;
 mod detection;
+mod export;
 mod formats;
 mod gpu;
 mod grpc;

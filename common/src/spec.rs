@@ -17,8 +17,17 @@ pub enum JobSpec {
     Train(TrainSpec),
     Regionlets(RegionletSpec),
     Svm(SvmSpec),
-    Evaluate { model: Name, test: Pictures },
-    Label { detector: Name, source: LabelSource },
+    Evaluate {
+        model: Name,
+        test: Pictures,
+        /// Whether a classifier is tested alone.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        without_boxes: bool,
+    },
+    Label {
+        detector: Name,
+        source: LabelSource,
+    },
 }
 
 /// A network: a classifier on labelled pictures, or a detector on boxed ones.

@@ -62,6 +62,7 @@ pub struct MapWork {
     pub round: u32,
     pub seed: u64,
     pub svm: Option<SvmSettings>,
+    pub without_boxes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

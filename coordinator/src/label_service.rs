@@ -112,6 +112,7 @@ impl LabelService {
             round: 0,
             seed: 0,
             svm: None,
+            without_boxes: false,
         };
         let mut answer = Err(String::new());
         for _ in 0..ERRAND_ATTEMPTS {

@@ -340,6 +340,12 @@ impl Submission<'_> {
                 trainer.kind()
             )));
         };
+        if job.without_boxes && trainer.makes_detector() {
+            return Err(Invalid(format!(
+                "--no-boxes is for a classifier, and {model} is a detector"
+            ))
+            .into());
+        }
         let own = Manifest::load(self.store, &trained_on.dataset).await.map_err(unreadable)?;
         let (digest, manifest) = match &job.dataset {
             Some(name) => {
@@ -372,7 +378,7 @@ impl Submission<'_> {
                 own.classes[0], manifest.classes[0]
             )));
         }
-        Ok(JobSpec::Evaluate { model, test })
+        Ok(JobSpec::Evaluate { model, test, without_boxes: job.without_boxes })
     }
 }
 

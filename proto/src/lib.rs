@@ -4,7 +4,7 @@
 
 /// Raised whenever a worker and a coordinator of different builds could misunderstand each other,
 /// or disagree on the order of samples or the layout of a gradient.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

@@ -70,6 +70,9 @@ pub enum Command {
     /// Classify photos with a trained model, or box them with a detector. It needs no cluster
     #[command(after_help = "Example: fieldmark predict first photo.jpg more-photos/")]
     Predict(PredictArgs),
+    /// Write a model as a folder that timm, ONNX Runtime and `predict` can use with no store
+    #[command(after_help = "Example: fieldmark export first --format onnx --out first-onnx/")]
+    Export(ExportArgs),
     /// List the store's jobs
     Jobs,
     /// Show where a job stands
@@ -229,6 +232,9 @@ pub struct EvaluateArgs {
     pub dataset: Option<Name>,
     #[arg(long, value_name = "train|validation|test", default_value = "test")]
     pub split: Split,
+    /// Test the classifier alone, with no detector and no annotated box, as its ONNX file would run
+    #[arg(long)]
+    pub no_boxes: bool,
     /// What to call the job [default: a name made from its inputs]
     #[arg(long)]
     pub name: Option<Name>,
@@ -237,9 +243,27 @@ pub struct EvaluateArgs {
 }
 
 #[derive(Args)]
-pub struct PredictArgs {
+pub struct ExportArgs {
     /// The name of the job that trained it
     pub model: Name,
+    /// How a classifier network's weights are written
+    #[arg(long, default_value = "safetensors")]
+    pub format: ExportFormat,
+    /// The folder, made if it is missing. No file in it is ever replaced
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum ExportFormat {
+    Safetensors,
+    Onnx,
+}
+
+#[derive(Args)]
+pub struct PredictArgs {
+    /// The name of the job that trained it, or a folder that `export` wrote
+    pub model: PathBuf,
     /// Files, or folders to search at any depth
     #[arg(required = true, value_name = "IMAGE")]
     pub images: Vec<PathBuf>,

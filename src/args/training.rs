@@ -123,12 +123,12 @@ pub enum Recipe {
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct NetworkArgs {
-    /// The network [default: resnet18]
+    /// The network [default: resnet18, or that of an earlier model given as --weights]
     #[arg(long, value_parser = choice::<Architecture>())]
     pub model: Option<Architecture>,
-    /// Weights to start from: a Hugging Face model, a safetensors file under timm's names, or
-    /// none [default: timm/MODEL.a1_in1k; none for alexnet]
-    #[arg(long, value_name = "HUB_ID|PATH|none")]
+    /// Weights to start from: a Hugging Face model, a safetensors file under timm's names, an
+    /// exported folder, an earlier model's name, or none [default: timm/MODEL.a1_in1k; none for alexnet]
+    #[arg(long, value_name = "HUB_ID|PATH|MODEL|none")]
     pub weights: Option<String>,
     /// The side of a crop in pixels [default: 224]
     #[arg(long)]

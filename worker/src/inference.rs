@@ -9,7 +9,7 @@ use crate::{
     detector::{Detector, Finding},
     fault::Fault,
     machine::Machine,
-    predict::{Classified, Photo, Predictor, top5},
+    predict::{Boxing, Classified, Photo, Predictor, top5},
 };
 
 #[derive(Serialize)]
@@ -45,7 +45,7 @@ impl Inference {
         let machine = options.machine(store)?;
         let model = machine.compute(|| match is_detector {
             true => Detector::load(&machine, card).map(Model::Detector),
-            false => Predictor::load(&machine, card, true).map(Model::Classifier),
+            false => Predictor::load(&machine, card, Boxing::Always).map(Model::Classifier),
         })?;
         Ok(Self { machine, model })
     }

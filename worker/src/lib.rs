@@ -28,7 +28,7 @@ mod tree;
 
 use std::time::Duration;
 
-pub use fieldmark_cnn::{Device, Piece};
+pub use fieldmark_cnn::{Device, PIXEL_DEVIATION, PIXEL_MEAN, Piece, from_onnx};
 use fieldmark_common::{
     Store,
     access::Token,
@@ -45,7 +45,7 @@ pub use crate::{
     fault::Fault,
     inference::{Guess, Inference, Verdict},
     machine::{Lease, Remainder},
-    network::{check_backbone, check_network},
+    network::{check_backbone, check_network, tensors_sha256, to_onnx},
 };
 use crate::{devices::Devices, executor::Executor, machine::Machine};
 

@@ -18,7 +18,7 @@ use crate::{
     features::vocabulary,
     label,
     machine::{Lease, Machine, Remainder, finished, write},
-    predict::Predictor,
+    predict::{Boxing, Predictor},
     regionlets, score,
     shards::Shards,
     svm::Fitting,
@@ -102,7 +102,7 @@ type SvmInputs = (Option<Pictures>, Option<SvmSettings>, Option<Blob>);
 #[derive(Default)]
 pub struct Mapper {
     selected: Kept<Pictures, Selected>,
-    predictor: Kept<Blob, Predictor>,
+    predictor: Kept<(Blob, Boxing), Predictor>,
     detector: Kept<Blob, Detector>,
     fitting: Kept<SvmInputs, Fitting>,
 }
@@ -126,8 +126,11 @@ impl Mapper {
         };
         Ok(match work.operation {
             Operation::Predict => {
-                let predictor =
-                    self.predictor.get(model, |card| Predictor::load(machine, card, false))?;
+                let boxing = if work.without_boxes { Boxing::Never } else { Boxing::AsTrained };
+                let wanted = model.map(|card| (card.clone(), boxing));
+                let predictor = self
+                    .predictor
+                    .get(wanted.as_ref(), |(card, _)| Predictor::load(machine, card, boxing))?;
                 let predictions = predictor.predict(machine, selected()?, &work.part)?;
                 write(&machine.store, vec![(lease.part("predictions.json"), predictions.encode())])
             }
@@ -147,7 +150,12 @@ impl Mapper {
             }
             Operation::Score => {
                 let card = machine.document(model.ok_or(Fault::OutOfStep)?)?;
-                finished(score::of_classifier(&card, selected()?, machine.part_documents(inputs)?)?)
+                finished(score::of_classifier(
+                    work,
+                    &card,
+                    selected()?,
+                    machine.part_documents(inputs)?,
+                )?)
             }
             Operation::Grade => {
                 finished(score::of_detector(work, selected()?, machine.part_documents(inputs)?)?)

@@ -1,7 +1,10 @@
 //! A job's settings, in the terms of the CNN crate.
 
 use fieldmark_cnn as cnn;
-use fieldmark_common::settings::{Architecture, Optimizer, Precision, Pretrained, TrainSettings};
+use fieldmark_common::{
+    Digest,
+    settings::{Architecture, Optimizer, Precision, Pretrained, TrainSettings},
+};
 use fieldmark_imaging::CropSpec;
 
 pub fn architecture(model: Architecture) -> cnn::Architecture {
@@ -54,6 +57,20 @@ pub fn network_spec(settings: &TrainSettings, classes: usize) -> cnn::NetworkSpe
         side: settings.size,
         precision: precision(settings.precision),
     }
+}
+
+/// A classifier's weights as an ONNX file, with `description` in its metadata.
+pub fn to_onnx(
+    settings: &TrainSettings,
+    classes: usize,
+    weights: &[u8],
+    description: &str,
+) -> Result<Vec<u8>, cnn::Error> {
+    cnn::to_onnx(&network_spec(settings, classes), weights, description)
+}
+
+pub fn tensors_sha256(weights: &[u8]) -> Result<Digest, cnn::Error> {
+    cnn::tensors_sha256(weights).map(Digest)
 }
 
 /// From any number of views, `[views, side, side, 3]`, to finite `[views, classes]`.

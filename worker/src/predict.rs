@@ -61,17 +61,26 @@ pub struct Classified {
     pub found: Option<Found>,
 }
 
+/// When a network's pictures get a box.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Boxing {
+    Never,
+    /// If its views need one.
+    AsTrained,
+    /// Its detector runs even if they do not.
+    Always,
+}
+
 pub enum Predictor {
     Network(Box<Network>),
     Svm(Box<Svm>),
 }
 
 impl Predictor {
-    /// With `always_detect`, a model's detector runs even if its views do not need the box.
-    pub fn load(machine: &Machine, card: &Blob, always_detect: bool) -> Result<Self, Fault> {
+    pub fn load(machine: &Machine, card: &Blob, boxing: Boxing) -> Result<Self, Fault> {
         Ok(match machine.document(card)? {
             ClassifierCard::Network(card) => {
-                Self::Network(Network::load(machine, card, always_detect)?.into())
+                Self::Network(Network::load(machine, card, boxing)?.into())
             }
             ClassifierCard::Svm(card) => Self::Svm(Svm::load(machine, card)?.into()),
         })
@@ -151,19 +160,22 @@ impl Svm {
 
 pub struct Network {
     card: ModelCard,
+    /// Those that place its views.
+    boxes: Boxes,
     classifier: Classifier,
     detector: Option<Detector>,
 }
 
 impl Network {
-    fn load(machine: &Machine, card: ModelCard, always_detect: bool) -> Result<Self, Fault> {
+    fn load(machine: &Machine, card: ModelCard, boxing: Boxing) -> Result<Self, Fault> {
         let weights = machine.runtime.block_on(card.weights.read(&machine.store))?;
         let spec = network::network_spec(&card.settings, card.classes.len());
         let classifier = Classifier::load(&spec, &machine.devices, &weights)?;
-        let detects = always_detect || card.settings.view_boxes() == Boxes::Detected;
+        let boxes = if boxing == Boxing::Never { Boxes::None } else { card.settings.view_boxes() };
+        let detects = boxing == Boxing::Always || boxes == Boxes::Detected;
         let detector = card.detector.as_ref().filter(|_| detects);
         let detector = detector.map(|card| Detector::load(machine, card)).transpose()?;
-        Ok(Self { card, classifier, detector })
+        Ok(Self { card, boxes, classifier, detector })
     }
 
     fn classify(&mut self, photos: &[Photo]) -> Result<Vec<Classified>, Fault> {
@@ -195,7 +207,7 @@ impl Network {
         photos: &[Photo],
         found: &[Option<Found>],
     ) -> Result<Vec<Vec<f32>>, Fault> {
-        let (spec, boxes) = (self.card.settings.crop(), self.card.settings.view_boxes());
+        let (spec, boxes) = (self.card.settings.crop(), self.boxes);
         let views = photos.par_iter().zip(found).map(|(photo, found)| {
             let object = match boxes {
                 Boxes::Annotations => photo.object,

@@ -51,6 +51,7 @@ pub fn of_detector(work: &MapWork, test: &Selected, parts: Vec<Labels>) -> Resul
 }
 
 pub fn of_classifier(
+    work: &MapWork,
     card: &ClassifierCard,
     test: &Selected,
     parts: Vec<Predictions>,
@@ -67,6 +68,7 @@ pub fn of_classifier(
                     .binary_search_by(|known| known.as_str().cmp(class))
                     .is_ok(),
                 boxes: match card.view_boxes() {
+                    _ if work.without_boxes => Boxes::None,
                     Boxes::Annotations if sample.object.is_none() => Boxes::None,
                     boxes => boxes,
                 },

@@ -129,6 +129,7 @@ impl From<MapWork> for pb::MapWork {
             round: work.round,
             seed: work.seed,
             svm: work.svm.map(Into::into),
+            without_boxes: work.without_boxes,
         }
     }
 }
@@ -146,6 +147,7 @@ impl TryFrom<pb::MapWork> for MapWork {
             round: work.round,
             seed: work.seed,
             svm: work.svm.map(TryInto::try_into).transpose()?,
+            without_boxes: work.without_boxes,
         })
     }
 }

@@ -183,6 +183,7 @@ impl MapStage {
             round: self.round,
             seed: if let JobSpec::Regionlets(spec) = &job.spec { spec.seed } else { 0 },
             svm,
+            without_boxes: matches!(job.spec, JobSpec::Evaluate { without_boxes: true, .. }),
         }
     }
 }

@@ -47,7 +47,9 @@ fn differences(old: &JobSpec, new: &JobSpec) -> Vec<String> {
         JobSpec::Train(spec) => json!(spec.settings),
         JobSpec::Regionlets(spec) => json!({ "seed": spec.seed }),
         JobSpec::Svm(spec) => json!(spec.settings),
-        JobSpec::Evaluate { model, .. } => json!({ "model": model }),
+        JobSpec::Evaluate { model, without_boxes, .. } => {
+            json!({ "model": model, "no_boxes": without_boxes })
+        }
         JobSpec::Label { detector, .. } => json!({ "detector": detector }),
     };
     match (old.network(), new.network()) {

@@ -28,6 +28,8 @@ pub enum Error {
 
     #[error("not a whole safetensors file: {0}")]
     Safetensors(#[from] safetensors::SafeTensorError),
+    #[error("not a whole ONNX file: {0}")]
+    Onnx(#[from] prost::DecodeError),
     #[error(
         "the file's format is `{found}`, but this build reads `{expected}`; \
          use the version of fieldmark that wrote it"

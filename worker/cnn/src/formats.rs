@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors, View};
+use sha2::{Digest, Sha256};
 
 use crate::network::{Network, Role, TensorSpec};
 use crate::optimizer::OptimizerState;
@@ -18,7 +19,7 @@ const _: () = assert!(cfg!(target_endian = "little"), "stored values are little-
 
 /// The only metadata key, since safetensors writes several in no fixed order.
 const FORMAT_KEY: &str = "fieldmark_format";
-const MODEL_FORMAT: &str = "model/1";
+pub const MODEL_FORMAT: &str = "model/1";
 const SNAPSHOT_FORMAT: &str = "snapshot/1";
 
 /// Checks, from the header alone, that a file holds this architecture's tensors. The head is not
@@ -39,6 +40,14 @@ pub fn check_pretrained(architecture: Architecture, safetensors: &[u8]) -> Resul
         find(&file, &spec.name, &shape, FLOATS)?;
     }
     Ok(())
+}
+
+/// Of a file's values, tensor after tensor in the order of their names.
+pub fn tensors_sha256(safetensors: &[u8]) -> Result<[u8; 32], Error> {
+    let mut tensors = SafeTensors::deserialize(safetensors)?.tensors();
+    tensors.sort_by(|(a, _), (b, _)| a.cmp(b));
+    let hasher = tensors.iter().fold(Sha256::new(), |all, (_, view)| all.chain_update(view.data()));
+    Ok(hasher.finalize().into())
 }
 
 /// Reads `tensors` of `network` from a model file, ours or timm's.
@@ -129,7 +138,7 @@ pub fn read_snapshot(
 
 pub const FLOATS: &[Dtype] = &[Dtype::F32, Dtype::F16, Dtype::BF16];
 
-fn open_model<'a>(network: &Network, bytes: &'a [u8]) -> Result<SafeTensors<'a>, Error> {
+pub fn open_model<'a>(network: &Network, bytes: &'a [u8]) -> Result<SafeTensors<'a>, Error> {
     if let Some(found) = format_of(bytes)? {
         check_format(found, MODEL_FORMAT)?;
     }
@@ -178,7 +187,7 @@ pub fn find<'a>(
     Ok(view)
 }
 
-fn serialize<'a>(tensors: impl Iterator<Item = (&'a str, impl View)>, format: &str) -> Vec<u8> {
+pub fn serialize<'a>(tensors: impl Iterator<Item = (&'a str, impl View)>, format: &str) -> Vec<u8> {
     let metadata = HashMap::from([(FORMAT_KEY.to_owned(), format.to_owned())]);
     safetensors::serialize(tensors, Some(metadata)).expect("each tensor has the size of its shape")
 }
