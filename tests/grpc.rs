@@ -121,6 +121,9 @@ fn the_examples_label_pictures_with_grpcurl_and_with_python() {
 
     let printed = example("sh", "label.sh", "team finder drawings/images/0001.jpg");
     let answer: Value = serde_json::from_str(&printed).unwrap();
+    let predicted = example("sh", "predict.sh", "team finder drawings/images/0001.jpg");
+    let predicted: Value = serde_json::from_str(&predicted).unwrap();
+    assert_eq!(predicted["detection"], answer["label"]["detection"]);
     let corners =
         ["x1", "y1", "x2", "y2"].map(|edge| answer["label"]["detection"]["box"][edge].to_string());
     let streamed = example("python", "label.py", "team finder junk.jpg drawings/images/0001.jpg");

@@ -16,5 +16,6 @@ mod proxy;
 mod recovery;
 mod s3;
 mod servers;
+mod serving;
 mod svm;
 mod training;

@@ -11,7 +11,7 @@ use fieldmark_common::{
     dataset::{NewSample, Pixels, Report, Split, Version, Writer},
     job::Spent,
     settings::Precision,
-    task::{MapWork, Origin, Output},
+    task::{MapWork, Origin, Output, ServeWork},
 };
 use fieldmark_imaging::Size;
 use fieldmark_proto as pb;
@@ -82,6 +82,10 @@ impl Backend for Waiter {
     }
 
     fn map(&mut self, _: &Lease, _: &MapWork) -> Result<Remainder, Fault> {
+        Err(Fault::OutOfStep)
+    }
+
+    fn serve(&mut self, _: &ServeWork) -> Result<Output, Fault> {
         Err(Fault::OutOfStep)
     }
 }

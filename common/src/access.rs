@@ -31,7 +31,7 @@ use crate::{
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Scope {
-    /// Labelling pictures, and following label jobs.
+    /// Labelling and classifying pictures, and following label jobs.
     Label,
     /// All that a client can do.
     Full,

@@ -73,12 +73,17 @@ impl LabelIndex {
     }
 }
 
+impl From<Found> for pb::Detection {
+    fn from(found: Found) -> Self {
+        let ([x1, y1, x2, y2], Size { width, height }) = (found.object.into(), found.picture);
+        Self { r#box: Some(pb::PixelBox { x1, y1, x2, y2 }), score: found.score, width, height }
+    }
+}
+
 impl From<Label> for pb::Label {
     fn from(label: Label) -> Self {
         let result = label.found.map_or_else(pb::label::Result::Error, |found| {
-            let ([x1, y1, x2, y2], Size { width, height }) = (found.object.into(), found.picture);
-            let r#box = Some(pb::PixelBox { x1, y1, x2, y2 });
-            pb::label::Result::Detection(pb::Detection { r#box, score: found.score, width, height })
+            pb::label::Result::Detection(found.into())
         });
         Self { image: label.image, result: Some(result) }
     }

@@ -3,6 +3,9 @@
 
 use std::{fmt, ops::Range};
 
+use bytes::Bytes;
+use fieldmark_proto as pb;
+
 use crate::{
     Blob, Digest, Name,
     dataset::Pictures,
@@ -40,6 +43,15 @@ pub enum Work {
     Train(TrainWork),
     Map(MapWork),
     Reduce(ReduceWork),
+    Serve(ServeWork),
+}
+
+/// Predicts for clients that are waiting.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServeWork {
+    pub model: Blob,
+    pub is_detector: bool,
+    pub photos: Vec<Bytes>,
 }
 
 /// Sums some pieces of a round's uploads.
@@ -152,10 +164,15 @@ pub enum Output {
     CaughtUp,
     Computed(Computed),
     Written(Vec<Blob>),
-    Model { card: Blob, weights_sha256: Digest },
+    Model {
+        card: Blob,
+        weights_sha256: Digest,
+    },
     Scores(Scores),
     DetectorScores(DetectorScores),
     Labelled(Labelled),
+    /// For each photo, what its client is sent, or why it could not be read.
+    Served(Vec<Result<pb::PredictResponse, String>>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -43,6 +43,7 @@ fn least_scope(path: &str) -> Scope {
     match path.trim_start_matches('/').split_once('/').unwrap_or_default() {
         (
             "fieldmark.v1.LabelService"
+            | "fieldmark.v1.PredictService"
             | "grpc.reflection.v1.ServerReflection"
             | "grpc.reflection.v1alpha.ServerReflection",
             _,

@@ -1,14 +1,12 @@
 //! The gRPC service for clients that bring pictures and have no access to the store.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use fieldmark_common::{
     Blob, Digest, Name, Store,
     labels::{Batch, LabelIndex, Labels, PAGE},
     layout, off_runtime,
     spec::{JobSpec, LabelSource},
-    task::{MapWork, Operation},
+    task::{MapWork, Operation, Output, Work},
     wire::{Invalid, parse, required, within},
 };
 use fieldmark_proto as pb;
@@ -24,7 +22,7 @@ use crate::{
     Reply,
     gate::Pass,
     scheduler::{OptionChanges, Refusal},
-    shell::Handle,
+    shell::{ERRAND_ATTEMPTS, Handle, MISFIT},
     submission::{Submission, unreadable},
 };
 
@@ -40,9 +38,6 @@ const MAX_BATCHES: usize = 4096;
 /// A stream's pictures go to the workers as they arrive, up to this many together.
 const ERRAND_PICTURES: usize = 16;
 const ERRANDS_UNDER_WAY: usize = 16;
-/// Few, since a picture may be what killed the worker.
-const ERRAND_ATTEMPTS: u32 = 2;
-const ERRAND_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Over all clients, since each call holds pictures in memory.
 const MAX_CALLS: usize = 64;
@@ -117,13 +112,11 @@ impl LabelService {
         let mut answer = Err(String::new());
         for _ in 0..ERRAND_ATTEMPTS {
             if answer.is_err() {
-                let errand = tokio::time::timeout(
-                    ERRAND_PATIENCE,
-                    self.shell.errand(detector.clone(), work.clone()),
-                );
-                answer = errand
-                    .await
-                    .unwrap_or_else(|_| Ok(Err("no worker answered in time".into())))?;
+                let output = self.shell.errand(detector.clone(), Work::Map(work.clone())).await?;
+                answer = output.and_then(|output| match output {
+                    Output::Written(mut blobs) if blobs.len() == 1 => Ok(blobs.remove(0)),
+                    _ => Err(MISFIT.into()),
+                });
             }
         }
         let labels = match &answer {

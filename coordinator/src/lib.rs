@@ -1,8 +1,10 @@
 //! fieldmark's coordinator: a pure scheduler in a thin gRPC shell.
 
+mod batcher;
 mod gate;
 mod job_service;
 mod label_service;
+mod predict_service;
 mod scheduler;
 mod shell;
 mod submission;
@@ -26,7 +28,7 @@ use fieldmark_common::{
 };
 use fieldmark_proto::{
     DESCRIPTORS, job_service_server::JobServiceServer, label_service_server::LabelServiceServer,
-    worker_service_server::WorkerServiceServer,
+    predict_service_server::PredictServiceServer, worker_service_server::WorkerServiceServer,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{
@@ -38,6 +40,7 @@ use crate::{
     gate::Gate,
     job_service::JobService,
     label_service::LabelService,
+    predict_service::PredictService,
     scheduler::Event,
     shell::{Handle, Shell},
     worker_service::WorkerService,
@@ -207,6 +210,10 @@ async fn routes(store: Store, shell: Handle, term: u64) -> Routes {
     .add_service(
         LabelServiceServer::new(labels).max_decoding_message_size(label_service::MAX_MESSAGE),
     )
+    .add_service(
+        PredictServiceServer::new(PredictService::new(shell.clone()))
+            .max_decoding_message_size(label_service::MAX_MESSAGE),
+    )
     .add_service(WorkerServiceServer::new(WorkerService { shell, workers_seen: 0.into() }))
     .add_service(reflection().build_v1().expect("the descriptors are the build's"))
     .add_service(reflection().build_v1alpha().expect("the descriptors are the build's"))
@@ -215,6 +222,7 @@ async fn routes(store: Store, shell: Handle, term: u64) -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<JobServiceServer<JobService>>().await;
     reporter.set_serving::<LabelServiceServer<LabelService>>().await;
+    reporter.set_serving::<PredictServiceServer<PredictService>>().await;
     Routes::from(guarded).add_service(health)
 }
 

@@ -8,7 +8,7 @@ use fieldmark_common::{
     ledger::Record,
     log::{self, Log},
     spec::JobSpec,
-    task::MapWork,
+    task::Work,
 };
 use fieldmark_proto as pb;
 use tokio::{
@@ -27,13 +27,17 @@ const TICK: Duration = Duration::from_millis(100);
 const FENCE_CHECK: Duration = Duration::from_secs(1);
 /// How long a log entry is tried before the coordinator gives up.
 const APPEND_PATIENCE: Duration = Duration::from_secs(120);
+const ERRAND_PATIENCE: Duration = Duration::from_secs(120);
+/// How often an errand is tried. Few, since a picture may be what killed the worker.
+pub const ERRAND_ATTEMPTS: u32 = 2;
+pub const MISFIT: &str = "a worker's output did not fit its task";
 
 pub type Outbox = mpsc::UnboundedSender<Result<pb::WorkResponse, Status>>;
 
 enum Message {
     Event(Instant, Event, Option<oneshot::Sender<Result<(), Refusal>>>),
     Connect(WorkerId, Outbox),
-    Errand(Name, Box<MapWork>, oneshot::Sender<Answer>),
+    Errand(Name, Box<Work>, oneshot::Sender<Answer>),
     Read(Box<dyn FnOnce(&Scheduler) + Send>),
     CheckFence,
 }
@@ -46,7 +50,7 @@ pub struct Handle {
     pub recorded: watch::Receiver<()>,
 }
 
-fn stopping() -> Status {
+pub fn stopping() -> Status {
     Status::unavailable("the coordinator is stopping")
 }
 
@@ -68,10 +72,13 @@ impl Handle {
     }
 
     /// Has some worker apply the model that the job `model` made.
-    pub async fn errand(&self, model: Name, work: MapWork) -> Result<Answer, Status> {
+    pub async fn errand(&self, model: Name, work: Work) -> Result<Answer, Status> {
         let (reply, answer) = oneshot::channel();
         let _ = self.inbox.send(Message::Errand(model, Box::new(work), reply));
-        answer.await.map_err(|_| stopping())
+        match tokio::time::timeout(ERRAND_PATIENCE, answer).await {
+            Ok(answer) => answer.map_err(|_| stopping()),
+            Err(_) => Ok(Err("no worker answered in time".into())),
+        }
     }
 
     pub async fn read<T: Send + 'static>(

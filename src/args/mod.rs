@@ -212,7 +212,7 @@ pub struct CredentialsArgs {
     /// Make a token, and write it into this folder with the coordinator's address and authority
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// What it allows: everything, or only labelling pictures
+    /// What it allows: everything, or only labelling and classifying pictures
     #[arg(long, default_value = "full", value_parser = PossibleValuesParser::new(["full", "label"]).try_map(|word| word.parse::<Scope>()))]
     pub scope: Scope,
     /// List the tokens made so far

@@ -7,7 +7,7 @@ use fieldmark_common::{
     Digest,
     job::Spent,
     settings::Precision,
-    task::{MapWork, Origin},
+    task::{MapWork, Origin, Output, ServeWork},
 };
 
 use crate::{
@@ -27,6 +27,7 @@ pub trait Backend: Send + 'static {
         origin: &Origin,
     ) -> impl Future<Output = Result<Self::Learner, Fault>> + Send;
     fn map(&mut self, lease: &Lease, work: &MapWork) -> Result<Remainder, Fault>;
+    fn serve(&mut self, work: &ServeWork) -> Result<Output, Fault>;
     /// Frees what mapping has loaded.
     fn release(&mut self) {}
 }

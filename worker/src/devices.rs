@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fieldmark_common::{
     settings::Precision,
-    task::{MapWork, Origin},
+    task::{MapWork, Origin, Output, ServeWork},
 };
 
 use crate::{
@@ -14,16 +14,18 @@ use crate::{
     machine::{Lease, Machine, Remainder},
     mapper::Mapper,
     network,
+    serve::Warm,
 };
 
 pub struct Devices {
     machine: Arc<Machine>,
     mapper: Mapper,
+    warm: Warm,
 }
 
 impl Devices {
     pub fn new(machine: Machine) -> Self {
-        Self { machine: machine.into(), mapper: Mapper::default() }
+        Self { machine: machine.into(), mapper: Mapper::default(), warm: Warm::default() }
     }
 }
 
@@ -49,6 +51,10 @@ impl Backend for Devices {
         let remainder = machine.compute(|| mapper.start(machine, lease, work))?;
         self.mapper = mapper;
         Ok(remainder)
+    }
+
+    fn serve(&mut self, work: &ServeWork) -> Result<Output, Fault> {
+        self.machine.compute(|| self.warm.serve(&self.machine, work))
     }
 
     fn release(&mut self) {

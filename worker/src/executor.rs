@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use fieldmark_common::{
     Store,
     settings::Precision,
-    task::{Action, MapWork, Origin, Output, Report, Survivor, Task, TrainWork, Work},
+    task::{Action, MapWork, Origin, Output, Report, ServeWork, Survivor, Task, TrainWork, Work},
 };
 use futures::FutureExt;
 use tokio::sync::{
@@ -18,7 +18,7 @@ use crate::{
     backend::Backend,
     exchange::{Exchange, Totals},
     fault::Fault,
-    machine::{Lease, Remainder},
+    machine::{Lease, Remainder, finished},
     trainer::Trainer,
 };
 
@@ -31,6 +31,7 @@ enum Command {
 enum Queued {
     Train { origin: Option<Origin>, totals: Totals, round: u64, action: Action },
     Map(MapWork),
+    Serve(ServeWork),
 }
 
 /// A task's lease, and the way back to the session that gave it.
@@ -67,6 +68,7 @@ impl Executor {
         let queued = match work {
             Work::Reduce(work) => return reporter.follow(exchange.reduce(lease, work)),
             Work::Map(work) => Queued::Map(work),
+            Work::Serve(work) => Queued::Serve(work),
             Work::Train(TrainWork { origin, updates, round, action }) => {
                 let precision = origin.as_ref().and_then(|origin| origin.settings.precision);
                 self.precision = precision.unwrap_or(self.precision);
@@ -141,6 +143,7 @@ impl<B: Backend> Loaded<B> {
     async fn start(&mut self, lease: &Lease, queued: Queued) -> Result<Remainder, Fault> {
         match queued {
             Queued::Map(work) => self.backend.map(lease, &work),
+            Queued::Serve(work) => self.backend.serve(&work).map(finished),
             Queued::Train { origin, totals, round, action } => {
                 let mut trainer = match origin {
                     Some(origin) => {

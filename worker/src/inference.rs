@@ -1,4 +1,4 @@
-//! A trained model in the caller's own process, with no cluster.
+//! A trained model of any kind on loose pictures, on a worker or in the caller's own process.
 
 use fieldmark_common::{Blob, Store, labels::Found};
 use fieldmark_imaging::{PixelBox, Size};
@@ -25,11 +25,12 @@ pub struct Verdict {
     pub object: Option<(PixelBox, f32)>,
 }
 
-enum Model {
+pub enum Model {
     Classifier(Predictor),
     Detector(Detector),
 }
 
+/// Needs no cluster.
 pub struct Inference {
     machine: Machine,
     model: Model,
@@ -43,19 +44,34 @@ impl Inference {
         is_detector: bool,
     ) -> Result<Self, Error> {
         let machine = options.machine(store)?;
-        let model = machine.compute(|| match is_detector {
-            true => Detector::load(&machine, card).map(Model::Detector),
-            false => Predictor::load(&machine, card, Boxing::Always).map(Model::Classifier),
-        })?;
+        let model = machine.compute(|| Model::load(&machine, card, is_detector))?;
         Ok(Self { machine, model })
     }
 
     /// Each picture is its name, its JPEG as `pack` would store it, and the size of its original.
     pub fn run(&mut self, pictures: &[(&str, &[u8], Size)]) -> Result<Vec<Verdict>, Fault> {
         let Self { machine, model } = self;
-        machine.compute(|| match model {
+        machine.compute(|| model.run(machine, pictures))
+    }
+}
+
+impl Model {
+    pub fn load(machine: &Machine, card: &Blob, is_detector: bool) -> Result<Self, Fault> {
+        match is_detector {
+            true => Detector::load(machine, card).map(Self::Detector),
+            false => Predictor::load(machine, card, Boxing::Always).map(Self::Classifier),
+        }
+    }
+
+    /// As [`Inference::run`].
+    pub fn run(
+        &mut self,
+        machine: &Machine,
+        pictures: &[(&str, &[u8], Size)],
+    ) -> Result<Vec<Verdict>, Fault> {
+        match self {
             _ if pictures.is_empty() => Ok(Vec::new()),
-            Model::Detector(detector) => {
+            Self::Detector(detector) => {
                 let files = pictures.iter().map(|&(_, jpeg, original)| (jpeg, Some(original)));
                 let verdict = |(&(image, ..), found): (&(&str, _, _), Finding)| {
                     let Found { object, score, .. } = found.map_err(Fault::in_picture(image))?;
@@ -63,7 +79,7 @@ impl Inference {
                 };
                 pictures.iter().zip(detector.detect(&Vec::from_iter(files))?).map(verdict).collect()
             }
-            Model::Classifier(predictor) => {
+            Self::Classifier(predictor) => {
                 let photos =
                     pictures.iter().map(|&(image, jpeg, _)| Photo { image, jpeg, object: None });
                 let classified = predictor.classify(machine, &Vec::from_iter(photos))?;
@@ -84,6 +100,6 @@ impl Inference {
                 };
                 Ok(pictures.iter().zip(classified).map(verdict).collect())
             }
-        })
+        }
     }
 }

@@ -20,6 +20,7 @@ mod predict;
 mod rate;
 mod regionlets;
 mod score;
+mod serve;
 mod session;
 mod shards;
 mod svm;

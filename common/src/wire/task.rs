@@ -13,7 +13,8 @@ use crate::{
     settings::Precision,
     task::{
         Action, Compute, Computed, Detections, Failure, FailureKind, MapWork, Operation, Order,
-        Origin, Output, ReduceWork, Report, Survivor, Task, TaskId, TrainWork, Upload, Work,
+        Origin, Output, ReduceWork, Report, ServeWork, Survivor, Task, TaskId, TrainWork, Upload,
+        Work,
     },
 };
 
@@ -262,6 +263,9 @@ impl From<Order> for pb::WorkResponse {
         let work = match task.work {
             Work::Train(work) => WireWork::Train(work.into()),
             Work::Map(work) => WireWork::Map(work.into()),
+            Work::Serve(ServeWork { model, is_detector, photos }) => {
+                WireWork::Serve(pb::ServeWork { model: Some(model.into()), is_detector, photos })
+            }
             Work::Reduce(ReduceWork { round, precision, first_piece, uploads }) => {
                 WireWork::Reduce(pb::ReduceWork {
                     round,
@@ -287,6 +291,13 @@ impl TryFrom<pb::WorkResponse> for Order {
         let work = match required("work", task.work)? {
             WireWork::Train(work) => Work::Train(work.try_into()?),
             WireWork::Map(work) => Work::Map(work.try_into()?),
+            WireWork::Serve(pb::ServeWork { model, is_detector, photos }) => {
+                Work::Serve(ServeWork {
+                    model: required("model", model)?.into(),
+                    is_detector,
+                    photos,
+                })
+            }
             WireWork::Reduce(work) => Work::Reduce(ReduceWork {
                 round: work.round,
                 precision: required("precision", Precision::from_wire(work.precision)?)?,
@@ -320,6 +331,15 @@ impl From<Report> for pb::Report {
                 weights_sha256: weights_sha256.to_string(),
             }),
             Ok(Output::Scores(scores)) => Outcome::Scores(scores.into()),
+            Ok(Output::Served(answers)) => {
+                let photo = |answer| match answer {
+                    Ok(response) => {
+                        pb::ServedPhoto { response: Some(response), error: String::new() }
+                    }
+                    Err(error) => pb::ServedPhoto { response: None, error },
+                };
+                Outcome::Served(pb::Served { photos: answers.into_iter().map(photo).collect() })
+            }
             Err(Failure { kind, message }) => {
                 Outcome::Failure(pb::Failure { kind: kind.into(), message })
             }
@@ -355,6 +375,10 @@ impl TryFrom<pb::Report> for Report {
                 weights_sha256: parse("weights_sha256", &model.weights_sha256)?,
             }),
             Outcome::Scores(scores) => Ok(Output::Scores(scores.into())),
+            Outcome::Served(pb::Served { photos }) => {
+                let answers = photos.into_iter().map(|photo| photo.response.ok_or(photo.error));
+                Ok(Output::Served(answers.collect()))
+            }
             Outcome::Failure(failure) => Err(Failure {
                 kind: required("kind", FailureKind::from_wire(failure.kind)?)?,
                 message: failure.message,

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use fieldmark_common::{
-    Blob, Name,
-    task::{MapWork, Output, Report, TaskId, Work},
+    Name,
+    task::{Output, Report, TaskId, Work},
 };
 
 use super::{Effect, WorkerId, cluster::Cluster};
@@ -13,21 +13,21 @@ use super::{Effect, WorkerId, cluster::Cluster};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ErrandId(pub u64);
 
-/// What the errand wrote, or why it did not.
-pub type Answer = Result<Blob, String>;
+/// What the errand gave, or why it failed.
+pub type Answer = Result<Output, String>;
 
 #[derive(Default)]
 pub struct Errands(BTreeMap<TaskId, (WorkerId, ErrandId)>);
 
 impl Errands {
-    pub fn start(&mut self, cluster: &mut Cluster, errand: ErrandId, model: &Name, work: MapWork) {
+    pub fn start(&mut self, cluster: &mut Cluster, errand: ErrandId, model: &Name, work: Work) {
         let errands = |worker| self.0.values().filter(|(holder, _)| *holder == worker).count();
         let load = |&(worker, has_job): &(WorkerId, bool)| {
             (errands(worker) + 2 * usize::from(has_job), has_job)
         };
         match cluster.usable().min_by_key(load) {
             Some((worker, _)) => {
-                let task = cluster.send(worker, model, Work::Map(work));
+                let task = cluster.send(worker, model, work);
                 self.0.insert(task, (worker, errand));
             }
             None => cluster
@@ -41,11 +41,7 @@ impl Errands {
         let Some((_, errand)) = self.0.remove(&report.id) else {
             return Some(report);
         };
-        let answer = match report.outcome {
-            Ok(Output::Written(mut blobs)) if blobs.len() == 1 => Ok(blobs.remove(0)),
-            Ok(_) => Err("a worker's output did not fit its task".into()),
-            Err(failure) => Err(failure.message),
-        };
+        let answer = report.outcome.map_err(|failure| failure.message);
         cluster.effects.push(Effect::Answer(errand, answer));
         None
     }

@@ -30,7 +30,7 @@ use fieldmark_common::{
     settings::Precision,
     spec::JobSpec,
     store::Key,
-    task::{MapWork, Order, Report, Survivor},
+    task::{Order, Report, Survivor, Work},
 };
 use fieldmark_proto as pb;
 
@@ -77,7 +77,7 @@ pub enum Event {
     Errand {
         errand: ErrandId,
         model: Name,
-        work: Box<MapWork>,
+        work: Box<Work>,
     },
     /// Checkpoint every job and deal no more work.
     Stop,
@@ -213,7 +213,7 @@ impl Scheduler {
             self.cluster.shares.keys().filter_map(|order| self.active.get(order)?.turns());
         let turns = running.min().unwrap_or(self.turns);
         self.turns = turns;
-        let workers = if *stopping { 0 } else { self.cluster.usable().count() };
+        let workers = if *stopping { 0 } else { self.usable_workers() };
         let claims = self
             .active
             .values_mut()
@@ -242,6 +242,11 @@ impl Scheduler {
     /// Whether, after [`Event::Stop`], all that can be saved has been.
     pub fn has_stopped(&self) -> bool {
         self.cluster.stopping && !self.active.values().any(Active::has_unsaved_work)
+    }
+
+    /// How many could take an errand.
+    pub fn usable_workers(&self) -> usize {
+        self.cluster.usable().count()
     }
 
     pub fn ledger(&self) -> &Ledger {

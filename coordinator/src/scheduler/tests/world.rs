@@ -310,6 +310,7 @@ impl World {
             Work::Train(work) => self.train(worker, &task, work),
             Work::Map(work) => self.map(&task, work),
             Work::Reduce(work) => self.reduce(&task, work),
+            Work::Serve(_) => unreachable!("no client of the simulation predicts"),
         };
         Some(Report { id: task.id, job: task.job, outcome })
     }
