@@ -12,23 +12,12 @@ pub struct Foreground {
     /// The mask's size, which is the one that the picture was segmented at.
     size: Size,
     mask: Vec<bool>,
-    fell_back: bool,
 }
 
 impl Foreground {
     /// `mask` is `[height, width]` of `size`, and not empty.
-    pub(crate) fn new(picture: Size, size: Size, mask: Vec<bool>, fell_back: bool) -> Self {
-        Self { picture, size, mask, fell_back }
-    }
-
-    /// Whether no object was found, so that the whole picture, or the whole box, stands for it.
-    pub fn fell_back(&self) -> bool {
-        self.fell_back
-    }
-
-    /// The share of the picture that the object covers.
-    pub fn share(&self) -> f64 {
-        self.mask.iter().filter(|&&inside| inside).count() as f64 / self.mask.len() as f64
+    pub(crate) fn new(picture: Size, size: Size, mask: Vec<bool>) -> Self {
+        Self { picture, size, mask }
     }
 
     /// The smallest box around the object, in the picture's pixels.

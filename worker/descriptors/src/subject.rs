@@ -18,7 +18,6 @@ use crate::{
 /// A picture to describe. It is segmented once, when first that is needed.
 pub struct Subject<'a> {
     picture: &'a Picture,
-    object: Option<PixelBox>,
     foreground: OnceLock<Foreground>,
 }
 
@@ -42,14 +41,12 @@ fn scales(kind: Kind) -> &'static [(u32, u32)] {
 }
 
 impl<'a> Subject<'a> {
-    /// `object` is in the picture's pixels. A box wholly outside the picture counts as none.
-    pub fn new(picture: &'a Picture, object: Option<PixelBox>) -> Self {
-        let object = object.and_then(|object| object.clipped(picture.size()));
-        Self { picture, object, foreground: OnceLock::new() }
+    pub fn new(picture: &'a Picture) -> Self {
+        Self { picture, foreground: OnceLock::new() }
     }
 
     pub fn foreground(&self) -> &Foreground {
-        self.foreground.get_or_init(|| segment(self.picture, self.object))
+        self.foreground.get_or_init(|| segment(self.picture))
     }
 
     /// `count` of the descriptors at random, or all if they are fewer, `[count, descriptor_len]`.
@@ -85,7 +82,7 @@ impl<'a> Subject<'a> {
     pub fn levels(&self, kind: Kind) -> (PixelBox, Vec<Level>) {
         let whole = PixelBox::whole(self.picture.size()).expect("a picture has pixels");
         let foreground = (kind != Kind::Llc).then(|| self.foreground());
-        let part = foreground.map(Foreground::bounds).or(self.object).unwrap_or(whole);
+        let part = foreground.map_or(whole, Foreground::bounds);
         let level = |&(side, step): &(u32, u32)| {
             let size = fitted(Size::new(part.width(), part.height()), side);
             let mut points: Vec<_> = grid(size, step).collect();
@@ -129,28 +126,24 @@ mod tests {
     use crate::testing::{flower, painted, waves};
 
     #[test]
-    fn odd_pictures_and_boxes_give_normalised_features_with_any_vocabulary() {
+    fn odd_pictures_give_normalised_features_with_any_vocabulary() {
         let sizes = [(1, 1), (2, 3), (10_000, 20), (20, 10_000), (1, 700)];
         let mut pictures = sizes.map(|(x, y)| waves(Size::new(x, y), 0, 0.0)).to_vec();
         pictures.push(painted(Size::new(300, 200), |_, _| [0; 3]));
-        let boxes = [[0, 0, 1, 1], [10, 10, 99_999, 99_999], [20_000, 0, 20_001, 5]];
-        let boxes = boxes.map(|edges| PixelBox::try_from(edges).ok());
         for kind in Kind::ALL {
             let vocabularies = [0, 3, 50].map(|count| {
-                let sample = Subject::new(&pictures[2], None).sample(kind, count, 0);
+                let sample = Subject::new(&pictures[2]).sample(kind, count, 0);
                 assert_eq!(sample.len(), count * kind.descriptor_len());
                 Vocabulary::learn(kind, &sample, 20, 0).unwrap()
             });
             for picture in &pictures {
-                for object in boxes.into_iter().chain([None]) {
-                    let subject = Subject::new(picture, object);
-                    for vocabulary in &vocabularies {
-                        let features = subject.features(vocabulary);
-                        let power = if kind == Kind::Llc { 2 } else { 1 };
-                        let norm: f32 = features.iter().map(|value| value.powi(power)).sum();
-                        assert_eq!(features.len(), vocabulary.dimensions());
-                        assert!((norm - 1.0).abs() < 1e-4, "{kind} {} {object:?}", picture.size());
-                    }
+                let subject = Subject::new(picture);
+                for vocabulary in &vocabularies {
+                    let features = subject.features(vocabulary);
+                    let power = if kind == Kind::Llc { 2 } else { 1 };
+                    let norm: f32 = features.iter().map(|value| value.powi(power)).sum();
+                    assert_eq!(features.len(), vocabulary.dimensions());
+                    assert!((norm - 1.0).abs() < 1e-4, "{kind} {}", picture.size());
                 }
             }
         }
@@ -159,7 +152,7 @@ mod tests {
     #[test]
     fn a_sample_is_a_seeded_choice_of_the_pictures_descriptors() {
         let picture = waves(Size::new(120, 90), 0, 0.0);
-        let subject = Subject::new(&picture, None);
+        let subject = Subject::new(&picture);
         for kind in Kind::ALL {
             let (all, some) = (subject.sample(kind, usize::MAX, 0), subject.sample(kind, 30, 1));
             let mut all = all.chunks(kind.descriptor_len());
@@ -173,7 +166,7 @@ mod tests {
     fn colours_come_from_the_foreground_alone() {
         let diamond = |x: u32, y: u32| x.abs_diff(150) + y.abs_diff(100) < 80;
         let picture = flower(Size::new(300, 200), diamond);
-        let colours = Subject::new(&picture, None).sample(Kind::Hsv, 1000, 0);
+        let colours = Subject::new(&picture).sample(Kind::Hsv, 1000, 0);
         // Half of the diamond's box is green.
         assert!(colours.chunks(hsv::LEN).filter(|colour| colour[0] < 128).count() < 30);
     }

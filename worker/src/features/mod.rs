@@ -126,7 +126,7 @@ impl Extractor {
         let viewer = frozen.as_ref().map(|frozen| frozen.viewer);
         let describe = |photo: &Photo| -> Result<_, fieldmark_imaging::Error> {
             let picture = Picture::decode(photo.jpeg)?;
-            let subject = Subject::new(&picture, None);
+            let subject = Subject::new(&picture);
             let vectors = vocabularies.iter().zip(wanted).map(|(vocabulary, &is_wanted)| {
                 if is_wanted { subject.features(vocabulary) } else { Vec::new() }
             });

@@ -84,7 +84,7 @@ pub fn sample(
     let count = SAMPLE.div_ceil(pictures.sampled_parts().into_iter().flatten().count());
     let draw = |item: &Item| {
         let picture = Picture::decode(&item.jpeg).map_err(Fault::in_picture(&item.sample.image))?;
-        let subject = Subject::new(&picture, None);
+        let subject = Subject::new(&picture);
         let seed = xxh3_64_with_seed(&item.id.to_le_bytes(), settings.seed);
         Ok(Vec::from_iter(missing.iter().map(|wanted| subject.sample(wanted.kind, count, seed))))
     };

@@ -13,7 +13,7 @@ mod flow;
 
 use std::ops::Range;
 
-use fieldmark_imaging::{Picture, PixelBox, Size};
+use fieldmark_imaging::{Picture, Size};
 
 use self::flow::{Grid, NEIGHBOURS};
 use crate::{Foreground, view::resized};
@@ -30,37 +30,28 @@ const EVEN: f32 = 0.7;
 const PRIOR: f32 = 2.0;
 /// Steps of a capacity in one unit of energy.
 const UNIT: f32 = 32.0;
-/// An object that covers any other share of its frame is taken for a failure.
+/// An object that covers any other share of its picture is taken for a failure.
 const SHARES: Range<f64> = 0.02..0.98;
 
-/// The gain of a pixel outside the box, which no outline can outweigh.
-const EXCLUDED: i32 = -(1 << 20);
-
-/// `object` lies inside the picture, and nothing outside it is foreground.
-pub(crate) fn segment(picture: &Picture, object: Option<PixelBox>) -> Foreground {
+pub(crate) fn segment(picture: &Picture) -> Foreground {
     let size = picture.size().within(SIDE);
-    let frame = match object {
-        Some(object) => object.scaled(picture.size(), size),
-        None => PixelBox::whole(size).expect("a picture has pixels"),
-    };
     let reduced = resized(picture, size);
     let pixels = reduced.pixels().as_chunks().0;
     let bins: Vec<_> = pixels.iter().map(|&colour| colours::bin(colour)).collect();
-    let radii = radii(size, frame);
+    let radii = radii(size);
     let mut grid = contrasts(pixels, size);
 
     let seeds = radii.iter().map(|&radius| [radius < CENTRE, radius > BORDER].map(f32::from));
     let mut odds = colours::log_odds(bins.iter().copied().zip(seeds));
     let mut mask = Vec::new();
     for _ in 0..ROUNDS {
-        let gain = |(&bin, &radius): (&u16, &f32)| match radius {
-            f32::INFINITY => EXCLUDED,
-            _ => (UNIT * (odds[usize::from(bin)] + PRIOR * (EVEN - radius))) as i32,
+        let gain = |(&bin, &radius): (&u16, &f32)| {
+            (UNIT * (odds[usize::from(bin)] + PRIOR * (EVEN - radius))) as i32
         };
         let cut = grid.cut(&bins.iter().zip(&radii).map(gain).collect::<Vec<_>>());
         let area = cut.iter().filter(|&&inside| inside).count();
         // A round that loses the object leaves the last one's answer standing.
-        if cut == mask || !SHARES.contains(&(area as f64 / frame.area() as f64)) {
+        if cut == mask || !SHARES.contains(&(area as f64 / size.area() as f64)) {
             break;
         }
         mask = cut;
@@ -68,23 +59,18 @@ pub(crate) fn segment(picture: &Picture, object: Option<PixelBox>) -> Foreground
         odds = colours::log_odds(bins.iter().copied().zip(labels));
     }
 
-    let fell_back = mask.is_empty();
-    if fell_back {
-        mask = radii.iter().map(|radius| radius.is_finite()).collect();
+    if mask.is_empty() {
+        mask = vec![true; pixels.len()];
     }
-    Foreground::new(picture.size(), size, mask, fell_back)
+    Foreground::new(picture.size(), size, mask)
 }
 
-/// Each pixel's 4-norm from the frame's centre: 1 at the middle of a side, and infinite outside.
-fn radii(size: Size, frame: PixelBox) -> Vec<f32> {
-    let axis = |extent: u32, start: u32, length: u32| {
-        (0..extent).map(move |at| match (2 * at + 1) as f32 - (2 * start + length) as f32 {
-            offset if offset.abs() > length as f32 => f32::INFINITY,
-            offset => offset / length as f32,
-        })
+/// Each pixel's 4-norm from the centre, which is 1 at the middle of a side.
+fn radii(size: Size) -> Vec<f32> {
+    let axis = |extent: u32| {
+        (0..extent).map(move |at| ((2 * at + 1) as f32 - extent as f32) / extent as f32)
     };
-    let across: Vec<_> = axis(size.width, frame.left(), frame.width()).collect();
-    let down = axis(size.height, frame.top(), frame.height());
+    let (across, down) = (Vec::from_iter(axis(size.width)), axis(size.height));
     down.flat_map(|y| across.iter().map(move |x| (x * x * x * x + y * y * y * y).sqrt().sqrt()))
         .collect()
 }
@@ -119,6 +105,8 @@ fn contrasts(pixels: &[[u8; 3]], size: Size) -> Grid {
 
 #[cfg(test)]
 mod tests {
+    use fieldmark_imaging::PixelBox;
+
     use super::*;
     use crate::testing::{flower, painted};
 
@@ -132,8 +120,7 @@ mod tests {
     fn a_flower_off_centre_is_cut_out_and_its_background_blanked() {
         let inside = disc([190, 105], 70);
         let picture = flower(SIZE, &inside);
-        let foreground = segment(&picture, None);
-        assert!(!foreground.fell_back());
+        let foreground = segment(&picture);
         assert!(foreground.bounds().iou(PixelBox::new(120, 35, 260, 175).unwrap()) > 0.93);
 
         let blanked = foreground.blanked(&picture, [0, 0, 255]);
@@ -146,22 +133,10 @@ mod tests {
     }
 
     #[test]
-    fn a_box_chooses_between_two_flowers() {
-        let (central, corner) = (disc([170, 130], 60), disc([50, 50], 35));
-        let picture = flower(SIZE, |x, y| central(x, y) || corner(x, y));
-        let foreground = segment(&picture, Some(PixelBox::new(5, 5, 100, 100).unwrap()));
-        assert!(foreground.bounds().iou(PixelBox::new(15, 15, 85, 85).unwrap()) > 0.85);
-    }
-
-    #[test]
-    fn a_blank_picture_falls_back_to_all_of_itself_or_of_its_box() {
+    fn a_blank_picture_falls_back_to_all_of_itself() {
         let picture = painted(SIZE, |_, _| [200; 3]);
-        for object in [None, Some(PixelBox::new(40, 80, 200, 160).unwrap())] {
-            let foreground = segment(&picture, object);
-            let frame = object.unwrap_or(PixelBox::whole(SIZE).unwrap());
-            assert!(foreground.fell_back());
-            assert_eq!(foreground.bounds(), frame);
-            assert_eq!(foreground.share(), frame.area() as f64 / SIZE.area() as f64);
-        }
+        let foreground = segment(&picture);
+        assert_eq!(foreground.bounds(), PixelBox::whole(SIZE).unwrap());
+        assert_eq!(foreground.blanked(&picture, [0; 3]).pixels(), picture.pixels());
     }
 }
