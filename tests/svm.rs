@@ -112,7 +112,7 @@ fn another_mix_needs_no_picture_and_damaged_or_stale_features_are_never_used() {
     // A model needs none of the store's features.
     site.json("remove features discs");
     assert_eq!(scores(&site.json("evaluate before --dataset discs"))[0], 0.0);
-    assert_eq!(scores(&site.json("evaluate before --split validation"))[0], 1.0);
+    assert_eq!(scores(&site.json("evaluate before --split train"))[0], 1.0);
     site.json("remove job seed");
     site.json("remove dataset discs");
     assert!(site.stored("/features/").is_empty());
@@ -154,6 +154,7 @@ fn a_backbone_is_a_job_or_a_file_and_anything_else_is_refused() {
         assert_ne!(other["weights_sha256"], plain["weights_sha256"], "{flag}");
     }
     assert_eq!(scores(&site.json("evaluate plain")), scores(&plain));
+    site.run("evaluate plain --split validation").expect_failure(1, "validation split too");
     site.run("remove job network").expect_failure(1, "needs network");
 
     fs::copy(&site.stored("model.safetensors")[0], site.path("mine.safetensors")).unwrap();

@@ -30,6 +30,9 @@ pub fn option_changes(given: Option<pb::RunOptions>) -> Result<OptionChanges, St
     })
 }
 
+/// An index takes a hundred bytes a picture, so only one is held at a time.
+static INDEX: Mutex<()> = Mutex::const_new(());
+
 /// The newest version of a dataset.
 struct Packed {
     name: Name,
@@ -45,19 +48,6 @@ impl Packed {
     /// A classifier's.
     fn settings(&self, given: pb::TrainSettings) -> Result<TrainSettings, Invalid> {
         TrainSettings::resolve(given, self.manifest.labelled(Split::Train))
-    }
-
-    /// Refuses pictures that no classifier could learn from.
-    fn check_labels(&self, pictures: Pictures) -> Result<(), Status> {
-        let classes = self.manifest.classes.len();
-        if pictures.count == 0 || classes < 2 {
-            return Err(Status::failed_precondition(format!(
-                "training needs labelled pictures of two classes or more, but {} has {classes} classes \
-                 and {} labelled pictures in its training split",
-                self.name, pictures.count
-            )));
-        }
-        Ok(())
     }
 
     fn labelling(&self, detector: Name) -> JobSpec {
@@ -188,7 +178,7 @@ impl Submission<'_> {
         labelled: Option<Digest>,
     ) -> Result<TrainSpec, Status> {
         let pictures = dataset.pictures(Selection::Labelled(Split::Train));
-        dataset.check_labels(pictures)?;
+        self.check_labels(dataset, pictures).await?;
         self.check_weights(settings.weights).await?;
         let boxes =
             self.count_boxes(pictures, settings.boxes, labelled).await.map_err(unreadable)?;
@@ -204,15 +194,31 @@ impl Submission<'_> {
         Ok(TrainSpec { pictures, test, settings, boxes: Some(boxes), is_run: false })
     }
 
+    /// Refuses pictures that no classifier could learn from.
+    async fn check_labels(&self, packed: &Packed, pictures: Pictures) -> Result<(), Status> {
+        let _turn = INDEX.lock().await;
+        let dataset = Dataset::load(self.store, &pictures.dataset).await.map_err(unreadable)?;
+        let ids = dataset.select(pictures.selection).into_iter();
+        let labels: HashSet<_> = ids.map(|id| dataset.samples[id as usize].label).collect();
+        if labels.len() < 2 {
+            return Err(Status::failed_precondition(format!(
+                "training needs labelled pictures of two classes or more, but {} has {} classes \
+                 and {} labelled pictures in its training split",
+                packed.name,
+                labels.len(),
+                pictures.count
+            )));
+        }
+        Ok(())
+    }
+
     async fn count_boxes(
         &self,
         pictures: Pictures,
         source: Boxes,
         labelled: Option<Digest>,
     ) -> Result<BoxCounts, dataset::Error> {
-        // An index takes a hundred bytes a picture, so only one is held at a time.
-        static TURN: Mutex<()> = Mutex::const_new(());
-        let _turn = TURN.lock().await;
+        let _turn = INDEX.lock().await;
         let mut detected = HashSet::new();
         if let Some(labelled) = labelled {
             let samples = Dataset::load(self.store, &labelled).await?.samples;
@@ -287,7 +293,7 @@ impl Submission<'_> {
         };
         let pictures = dataset.pictures(pictures);
         let test = dataset.pictures(Selection::Labelled(test)).unless_empty();
-        dataset.check_labels(pictures)?;
+        self.check_labels(&dataset, pictures).await?;
         if settings.validate && test.is_none() {
             return Err(Status::failed_precondition(format!(
                 "--validate needs labelled pictures in a validation split, and {} has none",
@@ -359,6 +365,13 @@ impl Submission<'_> {
             )));
         }
         let split = Split::from_wire(job.split)?.unwrap_or(Split::Test);
+        let learnt_from = (trained_on.dataset, trained_on.selection);
+        if split == Split::Validation && learnt_from == (digest, Selection::TrainAndValidation) {
+            return Err(Status::failed_precondition(format!(
+                "{model} was trained on the validation split too; `train-svm --validate` keeps it \
+                 apart and scores it"
+            )));
+        }
         let (selection, wanted) = if trainer.makes_detector() {
             (Selection::Boxed(split), "boxed")
         } else {

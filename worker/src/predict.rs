@@ -241,8 +241,10 @@ fn mean_softmax(views: &[&[f32]]) -> Vec<f32> {
     mean
 }
 
+/// A class that an SVM had no picture of is never among them.
 pub fn top5(probabilities: &[f32]) -> Vec<u32> {
     let mut classes = Vec::from_iter(0..probabilities.len() as u32);
+    classes.retain(|&class| probabilities[class as usize] != 0.0);
     classes.sort_by(|&a, &b| probabilities[b as usize].total_cmp(&probabilities[a as usize]));
     classes.truncate(5);
     classes
@@ -258,5 +260,6 @@ mod tests {
         let mean = mean_softmax(&[&[100.0, 0.0], &[0.0, 5.0], &[0.0, 5.0]]);
         assert!((mean[0] - 0.3378).abs() < 1e-4 && (mean[1] - 0.6622).abs() < 1e-4);
         assert_eq!(top5(&mean), [1, 0]);
+        assert_eq!(top5(&[0.25, 0.0, 0.75]), [2, 0]);
     }
 }

@@ -11,7 +11,7 @@ use fieldmark_common::{
     settings::SvmSettings,
     task::{MapWork, Operation, Output},
 };
-use fieldmark_svm::{Example, Method, Part, Problem, ReadError, Settings, Weighting};
+use fieldmark_svm::{Example, Method, Part, Problem, Reader, Settings, Weighting};
 
 use crate::{
     fault::Fault,
@@ -22,9 +22,6 @@ use crate::{
 
 /// Linear SVMs read all rows many times, so this many values of them are kept in memory: 1 GiB.
 const RESIDENT: usize = 256 << 20;
-
-/// Gives the rows of one part of the pictures.
-type Reader<'a> = dyn FnMut(usize) -> Result<Vec<f32>, ReadError> + 'a;
 
 /// What a worker keeps from one such task to the next.
 pub struct Fitting {

@@ -46,7 +46,7 @@ pub use model::Model;
 pub use part::Part;
 pub use problem::{KERNEL_MEMORY, Problem};
 pub use settings::{Method, Settings, Weighting};
-pub use training_set::{Example, ReadError};
+pub use training_set::{Example, ReadError, Reader};
 
 /// Why a model could not be trained, read or applied.
 #[derive(Debug, thiserror::Error)]

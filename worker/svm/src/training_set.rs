@@ -21,7 +21,8 @@ pub struct Example {
 /// Why the caller could not give a page of rows.
 pub type ReadError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) type Reader<'a> = dyn FnMut(usize) -> Result<Vec<f32>, ReadError> + 'a;
+/// Gives the rows of a page.
+pub type Reader<'a> = dyn FnMut(usize) -> Result<Vec<f32>, ReadError> + 'a;
 
 #[derive(Serialize)]
 pub(crate) struct TrainingSet {
