@@ -71,7 +71,7 @@ class Classifier:
             photo.resize(size, Image.Resampling.BILINEAR, (left, top, right, bottom))
             for left, top, right, bottom in self.windows(photo.size, box)
         ]
-        views = np.stack(crops).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        views = np.array(crops).transpose(0, 3, 1, 2).astype(np.float32, order="C")
         mean, std = np.array([self.input["mean"], self.input["std"]], np.float32)
         views = (views / 255 - mean[:, None, None]) / std[:, None, None]
         images = np.concatenate([views, views[..., ::-1]])
