@@ -70,6 +70,8 @@ fn main() -> Result<()> {
         None => train(&read(folder.as_ref(), "train")?)?,
     })?;
 
+    // Only this thread is timed, so from here on it must do all the work.
+    let _alone = rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build()?;
     let (mut images, mut outcomes) = (Vec::new(), Vec::new());
     for (jpeg, object) in read(folder.as_ref(), "test")? {
         let full = Header::read(&jpeg)?.size;

@@ -9,7 +9,7 @@ use crate::{
     cascade::{Ranking, STAGES, Stage},
     features::Channels,
     relocate::{Relocator, STARTS, STEPS},
-    resize::{MAX_SIDE, reduced},
+    resize::{MAX_SIDE, mirrored, reduced},
     selective_search,
 };
 
@@ -35,15 +35,20 @@ impl Detector {
         if model.is_complete() { Ok(Self(model)) } else { Err(Error::Unfinished) }
     }
 
-    /// Answers for any picture, even one with nothing in it. Uses one thread.
+    /// Answers for any picture, even one with nothing in it. Shares its work with any idle threads
+    /// of the current rayon pool, which changes no bit of the result.
     pub fn detect(&self, picture: &Picture) -> Detection {
         let small = reduced(picture, self.0.side);
-        let channels = Channels::new(&small);
         let mut ranking = Ranking::new(selective_search(&small));
-        for stage in &self.0.stages {
-            ranking.advance(stage, &channels, STARTS);
-        }
-        let (window, score) = self.0.relocator.settle(&small, &channels, &ranking.best(STARTS));
+        let rank = || {
+            let channels = Channels::new(&small);
+            for stage in &self.0.stages {
+                ranking.advance(stage, &channels, STARTS);
+            }
+            channels
+        };
+        let (channels, mirror) = rayon::join(rank, || Channels::new(&mirrored(&small)));
+        let (window, score) = self.0.relocator.settle(&channels, &mirror, &ranking.best(STARTS));
         Detection { object: window.to_pixels(small.size(), picture.size()), score }
     }
 }

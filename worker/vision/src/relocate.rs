@@ -6,13 +6,13 @@
 //! judges each result by its likely IoU. The answer is the weighted mean of those that agree with
 //! the best. Its score is the mean, over all results, of judgement × IoU with the answer.
 
-use fieldmark_imaging::{Picture, Size};
+use fieldmark_imaging::Size;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     features::Channels,
     lattice::{LENGTH, describe},
-    resize::mirrored,
     svr::Linear,
     window::Window,
 };
@@ -44,14 +44,14 @@ impl Relocator {
         })
     }
 
-    /// The object and its score. `channels` are `picture`'s, and there is at least one start.
+    /// The object and its score. `mirror` is of the mirrored picture, and there is at least one start.
     pub fn settle(
         &self,
-        picture: &Picture,
         channels: &Channels,
+        mirror: &Channels,
         starts: &[Window],
     ) -> (Window, f32) {
-        let (size, mirror) = (channels.size, Channels::new(&mirrored(picture)));
+        let size = channels.size;
         let judged = |window: Window| {
             let judge = |channels, window| {
                 let iou = self
@@ -60,13 +60,13 @@ impl Relocator {
                     .map_or(1.0, |judge| judge.predict(&describe(channels, window)));
                 if iou > 0.0 { iou.min(1.0) } else { 0.0 }
             };
-            (window, (judge(channels, window) + judge(&mirror, window.mirrored(size))) / 2.0)
+            (window, (judge(channels, window) + judge(mirror, window.mirrored(size))) / 2.0)
         };
-        let results: Vec<_> = (starts.iter())
-            .flat_map(|&start| {
+        let results: Vec<_> = (starts.par_iter())
+            .flat_map_iter(|&start| {
                 [
                     self.moved(channels, start),
-                    self.moved(&mirror, start.mirrored(size)).mirrored(size),
+                    self.moved(mirror, start.mirrored(size)).mirrored(size),
                 ]
             })
             .map(judged)

@@ -45,11 +45,10 @@ pub fn selective_search(picture: &Picture) -> Vec<PixelBox> {
     let zoom = size.longer() as f32 / MAX_SIDE as f32;
     let smallest_side = (SMALLEST_BOX_SIDE * zoom.sqrt()) as u32;
 
-    let mut rng = ChaCha8Rng::seed_from_u64(0);
-    let mut ranked = vec![(0.0, PixelBox::whole(size).expect("a picture has pixels"))];
-    for space in [Space::Hsv, Space::Lab] {
+    let search = |space| {
         let planes = Planes::new(&small, space);
         let (graph, bins) = (Graph::new(&planes), Bins::new(&planes));
+        let mut placed = Vec::new();
         for k in SCALES.into_iter().take(if zoom < 0.75 { 2 } else { 4 }) {
             let regions = Regions::new(&graph.segment(k * zoom.sqrt(), (k * zoom) as u32), &bins);
             for (nth, similarity) in SIMILARITIES.into_iter().enumerate() {
@@ -58,11 +57,19 @@ pub fn selective_search(picture: &Picture) -> Vec<PixelBox> {
                 let fresh = &boxes[if nth == 0 { 0 } else { regions.len() }..];
                 for (position, &found) in fresh.iter().rev().enumerate() {
                     if found.width().min(found.height()) >= smallest_side {
-                        ranked.push((rng.random::<f32>() * (position + 1) as f32, found));
+                        placed.push((position + 1, found));
                     }
                 }
             }
         }
+        placed
+    };
+    let (hsv, lab) = rayon::join(|| search(Space::Hsv), || search(Space::Lab));
+
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let mut ranked = vec![(0.0, PixelBox::whole(size).expect("a picture has pixels"))];
+    for (position, found) in hsv.into_iter().chain(lab) {
+        ranked.push((rng.random::<f32>() * position as f32, found));
     }
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut seen = HashSet::new();
