@@ -23,7 +23,7 @@ fn ends_calmly(site: &Site, client: Process) {
     let count = |folder| {
         fs::read_dir(site.path("minio/bucket/some/prefix").join(folder)).map_or(0, Iterator::count)
     };
-    wait_until("only the model is left", || (count("jobs/job") == 2).then_some(()));
+    wait_until("only the model is left", || (count("jobs/job") == 3).then_some(()));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Where jobs and the cluster keep things in the store. Datasets have [their own](crate::dataset)
 //! keys.
 
-use crate::{Digest, Name, store::Key, task::TaskId};
+use crate::{Blob, Digest, Name, dataset::Pictures, store::Key, task::TaskId};
 
 pub const SNAPSHOTS: &str = "cluster/snapshots";
 pub const TOKENS: &str = "cluster/tokens";
@@ -72,6 +72,12 @@ pub fn part(job: &Name, task: TaskId, file: &str) -> Key {
 /// Something that a job keeps.
 pub fn product(job: &Name, task: TaskId, file: &str) -> Key {
     format!("jobs/{job}/{task}-{file}").into()
+}
+
+/// What the model with this card said of each picture that a job tested it on.
+pub fn answers(job: &Name, card: &Blob, test: &Pictures) -> Key {
+    let inputs = serde_json::to_vec(&(card, test)).expect("they are plain data");
+    format!("jobs/{job}/answers-{}.json", Digest::of(&inputs)).into()
 }
 
 pub fn uploaded(job: &Name, batch: &Digest) -> Key {

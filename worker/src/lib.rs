@@ -47,6 +47,8 @@ pub use crate::{
     inference::{Guess, Inference, Verdict},
     machine::{Lease, Remainder},
     network::{check_backbone, check_network, tensors_sha256, to_onnx},
+    predict::{Prediction, Predictions},
+    score::detection_outcome,
 };
 use crate::{devices::Devices, executor::Executor, machine::Machine};
 

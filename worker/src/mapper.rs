@@ -7,6 +7,7 @@ use fieldmark_common::{
     Blob,
     dataset::{Dataset, Pictures, Sample},
     document::Document,
+    labels::Labels,
     layout,
     settings::SvmSettings,
     task::{MapWork, Operation},
@@ -17,8 +18,8 @@ use crate::{
     fault::Fault,
     features::vocabulary,
     label,
-    machine::{Lease, Machine, Remainder, finished, write},
-    predict::{Boxing, Predictor},
+    machine::{Lease, Machine, Remainder, write},
+    predict::{Boxing, Predictions, Predictor},
     regionlets, score,
     shards::Shards,
     svm::Fitting,
@@ -150,15 +151,16 @@ impl Mapper {
             }
             Operation::Score => {
                 let card = machine.document(model.ok_or(Fault::OutOfStep)?)?;
-                finished(score::of_classifier(
-                    work,
-                    &card,
-                    selected()?,
-                    machine.part_documents(inputs)?,
-                )?)
+                let parts: Vec<Predictions> = machine.part_documents(inputs)?;
+                let all = Predictions(parts.into_iter().flat_map(|part| part.0).collect());
+                let scores = score::of_classifier(work, &card, selected()?, &all)?;
+                score::keep(machine, lease, work, all.encode(), scores)?
             }
             Operation::Grade => {
-                finished(score::of_detector(work, selected()?, machine.part_documents(inputs)?)?)
+                let parts: Vec<Labels> = machine.part_documents(inputs)?;
+                let all = Labels(parts.into_iter().flat_map(|part| part.0).collect());
+                let scores = score::of_detector(work, selected()?, &all)?;
+                score::keep(machine, lease, work, all.encode(), scores)?
             }
             Operation::Collect => label::collect(machine, lease, machine.part_documents(inputs)?),
             Operation::Gather => {

@@ -29,6 +29,10 @@ use crate::{
 pub struct Prediction {
     /// The five likeliest of the model's classes, likeliest first.
     pub top5: Vec<u32>,
+    /// That of the first. Parts that earlier builds wrote have none.
+    pub probability: Option<f32>,
+    /// By the model's detector, in pixels of the packed picture.
+    pub found: Option<PixelBox>,
 }
 
 /// In the order of the part's pictures.
@@ -122,7 +126,11 @@ impl Predictor {
                 svm.classify(&rows)?
             }
         };
-        let prediction = |each: &Classified| Prediction { top5: top5(&each.probabilities) };
+        let prediction = |each: &Classified| Prediction {
+            top5: top5(&each.probabilities),
+            probability: each.probabilities.iter().copied().reduce(f32::max),
+            found: each.found.map(|found| found.object),
+        };
         Ok(Predictions(classified.iter().map(prediction).collect()))
     }
 }

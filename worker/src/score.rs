@@ -3,17 +3,24 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use fieldmark_common::{
     dataset::{Sample, Selection},
     job::{DetectorScores, Scores},
     labels::{Label, Labels},
+    layout,
     model::ClassifierCard,
     settings::Boxes,
     task::{MapWork, Output},
 };
 use fieldmark_vision::metrics::{self, Outcome};
 
-use crate::{fault::Fault, mapper::Selected, predict::Predictions};
+use crate::{
+    fault::Fault,
+    machine::{Lease, Machine, Remainder},
+    mapper::Selected,
+    predict::Predictions,
+};
 
 /// Pairs each picture with its row.
 fn paired<T>(
@@ -28,15 +35,33 @@ fn paired<T>(
     }
 }
 
-pub fn of_detector(work: &MapWork, test: &Selected, parts: Vec<Labels>) -> Result<Output, Fault> {
-    let outcome = |(sample, label): (&Sample, Label)| {
-        let truth = sample.object.expect("only boxed samples are tested");
-        let (score, iou) =
-            label.found.map_or((0.0, 0.0), |found| (found.score, found.object.iou(truth)));
-        Outcome { score, iou, relative_area: truth.area() as f64 / sample.original.area() as f64 }
-    };
-    let outcomes =
-        Vec::from_iter(paired(test, parts.into_iter().flat_map(|part| part.0))?.map(outcome));
+/// Stores what the model said of each picture, for reports, and only then gives its scores.
+pub fn keep(
+    machine: &Machine,
+    lease: &Lease,
+    work: &MapWork,
+    answers: Bytes,
+    scores: Output,
+) -> Result<Remainder, Fault> {
+    let (card, test) = work.model.as_ref().zip(work.pictures.as_ref()).ok_or(Fault::OutOfStep)?;
+    let (store, key) = (machine.store.clone(), layout::answers(&lease.job, card, test));
+    Ok(Box::pin(async move {
+        store.put(&key, answers).await?;
+        Ok(scores)
+    }))
+}
+
+/// For a sample that has a box. A picture that could not be read is a miss.
+pub fn detection_outcome(sample: &Sample, label: &Label) -> Outcome {
+    let truth = sample.object.expect("only boxed samples are tested");
+    let (score, iou) =
+        label.found.as_ref().map_or((0.0, 0.0), |found| (found.score, found.object.iou(truth)));
+    Outcome { score, iou, relative_area: truth.area() as f64 / sample.original.area() as f64 }
+}
+
+pub fn of_detector(work: &MapWork, test: &Selected, labels: &Labels) -> Result<Output, Fault> {
+    let outcome = |(sample, label)| detection_outcome(sample, label);
+    let outcomes = Vec::from_iter(paired(test, labels.0.iter())?.map(outcome));
     Ok(Output::DetectorScores(DetectorScores {
         images: outcomes.len() as u64,
         ap80: metrics::average_precision(&outcomes, 0.8),
@@ -54,26 +79,22 @@ pub fn of_classifier(
     work: &MapWork,
     card: &ClassifierCard,
     test: &Selected,
-    parts: Vec<Predictions>,
+    predictions: &Predictions,
 ) -> Result<Output, Fault> {
-    let answers =
-        paired(test, parts.into_iter().flat_map(|part| part.0))?.map(|(sample, prediction)| {
-            let class = test.dataset().class(sample).expect("only labelled samples are tested");
-            let named = |&guess: &u32| card.classes()[guess as usize] == class;
-            Answer {
-                class,
-                rank: prediction.top5.iter().position(named),
-                is_known: card
-                    .classes()
-                    .binary_search_by(|known| known.as_str().cmp(class))
-                    .is_ok(),
-                boxes: match card.view_boxes() {
-                    _ if work.without_boxes => Boxes::None,
-                    Boxes::Annotations if sample.object.is_none() => Boxes::None,
-                    boxes => boxes,
-                },
-            }
-        });
+    let answers = paired(test, predictions.0.iter())?.map(|(sample, prediction)| {
+        let class = test.dataset().class(sample).expect("only labelled samples are tested");
+        let named = |&guess: &u32| card.classes()[guess as usize] == class;
+        Answer {
+            class,
+            rank: prediction.top5.iter().position(named),
+            is_known: card.classes().binary_search_by(|known| known.as_str().cmp(class)).is_ok(),
+            boxes: match card.view_boxes() {
+                _ if work.without_boxes => Boxes::None,
+                Boxes::Annotations if sample.object.is_none() => Boxes::None,
+                boxes => boxes,
+            },
+        }
+    });
     Ok(Output::Scores(tally(&Vec::from_iter(answers))))
 }
 
