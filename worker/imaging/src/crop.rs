@@ -35,6 +35,24 @@ impl CropSpec {
         (f64::from(self.side) * MARGIN).round() as u32
     }
 
+    /// What [`Cropper::training_crop`] cuts out with this seed, from a picture that has pixels:
+    /// `[left, top, right, bottom]` in its pixels.
+    pub fn training_window(self, picture: Size, object: Option<PixelBox>, seed: u64) -> [f64; 4] {
+        let Window { left, top, width, height } =
+            self.draw(picture, object, &mut ChaCha8Rng::seed_from_u64(seed));
+        [left, top, left + width, top + height]
+    }
+
+    fn draw(self, picture: Size, object: Option<PixelBox>, rng: &mut ChaCha8Rng) -> Window {
+        match self.sampling {
+            Sampling::Zoom => zoom::training_window(picture, or_whole(object, picture), rng),
+            Sampling::Uniform | Sampling::Ocs => {
+                let grid = Grid::new(self, picture, object);
+                grid.window(grid.draw(rng))
+            }
+        }
+    }
+
     fn size(self) -> Size {
         Size::new(self.side, self.side)
     }
@@ -75,15 +93,7 @@ impl Cropper {
         spec.check_buffer(out)?;
         let jpeg = Jpeg::open(jpeg)?;
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let window = match spec.sampling {
-            Sampling::Zoom => {
-                zoom::training_window(jpeg.size(), or_whole(object, jpeg.size()), &mut rng)
-            }
-            Sampling::Uniform | Sampling::Ocs => {
-                let grid = Grid::new(spec, jpeg.size(), object);
-                grid.window(grid.draw(&mut rng))
-            }
-        };
+        let window = spec.draw(jpeg.size(), object, &mut rng);
         let decoded = self.decode(jpeg, &[window], spec.side)?;
         self.cut(&decoded, window, spec, out);
         if rng.random() {

@@ -24,6 +24,14 @@ pub fn average_precision(outcomes: &[Outcome], iou: f64) -> f64 {
     area / outcomes.len().max(1) as f64
 }
 
+/// The curve whose area is [`average_precision`], as `[recall, precision]` by rising recall.
+pub fn precision_recall(outcomes: &[Outcome], iou: f64) -> Vec<[f64; 2]> {
+    let point = |(hits, precision)| [hits as f64 / outcomes.len() as f64, precision];
+    let mut curve = envelope(outcomes, iou);
+    curve.dedup_by_key(|(hits, _)| *hits);
+    curve.into_iter().map(point).collect()
+}
+
 /// VOC 2007's measure: the mean of the best precisions at recalls 0, 0.1, … 1.
 pub fn eleven_point_precision(outcomes: &[Outcome], iou: f64) -> f64 {
     let curve = envelope(outcomes, iou);
@@ -112,6 +120,7 @@ mod tests {
         assert_eq!(average_precision(&all, 0.8), (1.0 + 0.75 + 0.75) / 4.0);
         assert_eq!(eleven_point_precision(&all, 0.8), (3.0 + 5.0 * 0.75) / 11.0);
         assert_eq!(hit_rate(&all, 0.8), 0.75);
+        assert_eq!(precision_recall(&all, 0.8), [[0.25, 1.0], [0.5, 0.75], [0.75, 0.75]]);
         assert_eq!(average_precision(&all, 0.5), 1.0);
     }
 
