@@ -15,6 +15,7 @@ mod models;
 mod output;
 mod predict;
 mod progress;
+mod report;
 mod servers;
 mod signal;
 mod train;
@@ -53,8 +54,8 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
     }
     let store = &Store::open(store)?;
     match command {
-        Command::Demo(run) => demo::demo(store, run).await,
-        Command::Run(args) => train::run(store, *args).await,
+        Command::Demo(run) => Ok(report::after(store, demo::demo(store, run).await?).await),
+        Command::Run(args) => Ok(report::after(store, train::run(store, *args).await?).await),
         Command::Pack(args) => datasets::pack(store, args).await,
         Command::Inspect(args) => datasets::inspect(store, args).await,
         Command::Train(args) => train::train(store, *args).await,
@@ -67,6 +68,7 @@ async fn run(store: &str, command: Command) -> anyhow::Result<Answer> {
         Command::Evaluate(args) => train::evaluate(store, args).await,
         Command::Predict(_) => unreachable!("it has been answered"),
         Command::Export(args) => export::export(store, args).await,
+        Command::Report(args) => report::report(store, args).await,
         Command::Jobs => jobs::list(store).await,
         Command::Status { job } => jobs::status(store, job).await,
         Command::Wait { job, local } => jobs::wait(store, job, local).await,

@@ -91,8 +91,11 @@ fn what_cannot_work_is_refused_at_submission() {
     let site = Site::new().with_few_boxes();
     let bare = site.read("few.csv").replace("x1,y1,x2,y2", "a,b,c,d");
     fs::write(site.path("bare.csv"), bare).unwrap();
+    fs::write(site.path("bare.report.html"), "mine").unwrap();
     let run = site.run(&format!("run drawings --annotations bare.csv --name bare {QUICK}"));
     assert!(run.expect(0)["top1"].is_f64() && run.stderr.contains("without boxes"), "{run:?}");
+    assert!(run.json()["report"].is_null() && run.stderr.contains("has no report"), "{run:?}");
+    assert_eq!(site.read("bare.report.html"), "mine");
     for (words, code, message) in [
         ("train-detector bare --name a", 1, "no training picture of bare has one"),
         ("train-detector few --name a --epochs 3", 2, "for --method cnn"),
@@ -121,6 +124,8 @@ fn a_run_resumes_and_is_its_three_commands_and_corrections_become_given_boxes() 
         json!({ "given": FEW_BOXES, "detected": 1200 - FEW_BOXES, "missing": 0 })
     );
     assert!(job["detected_boxes"] == 240 && job["detector"]["held_out"] == true, "{job}");
+    let page = fs::read_to_string(job["report"].as_str().unwrap()).unwrap();
+    assert!(crate::report::has(&page, &["Worst mistakes", "Score against size"]));
     site.run(&format!("{run} --method cnn")).expect_failure(1, "--method was regionlet, now cnn");
 
     site.json(DETECTOR);

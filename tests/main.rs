@@ -14,6 +14,7 @@ mod photos;
 mod predict;
 mod proxy;
 mod recovery;
+mod report;
 mod s3;
 mod servers;
 mod serving;

@@ -4,13 +4,17 @@ use crate::harness::{STEPS, Site, TEST_IMAGES, TRAIN, calm_weights};
 
 #[test]
 fn the_demo_learns_its_drawings_on_two_workers_and_says_that_they_are_drawn() {
-    let demo = Site::new().run("demo");
+    let site = Site::new();
+    let demo = site.run("demo");
     let job = demo.expect(0);
     assert!(demo.stderr.contains("drawn"));
     assert_eq!((&job["state"], &job["workers"]), (&"done".into(), &2.into()));
     assert_eq!(job["boxes"], serde_json::json!({ "given": 96, "detected": 1104, "missing": 0 }));
     assert_eq!((&job["true_boxes"], &job["detected_boxes"]), (&0.into(), &job["images"]));
     assert!(job["top1"].as_f64().unwrap() > 0.8, "{job}");
+    let page = std::fs::read_to_string(job["report"].as_str().unwrap()).unwrap();
+    let headings = ["Training loss", "Accuracy per class", "What the zoom", "Precision and recall"];
+    assert!(crate::report::has(&page, &headings));
 }
 
 #[test]
@@ -32,7 +36,7 @@ fn more_workers_than_lanes_give_the_same_weights_and_leave_only_the_model() {
     let job = train.expect(0);
     assert_eq!((&job["weights_sha256"], &job["workers"]), (&calm_weights().into(), &4.into()));
     assert!(train.stderr.contains("--lanes 5"), "{train:?}");
-    assert_eq!(site.stored("/jobs/").len(), 2, "the model's weights and its card");
+    assert_eq!(site.stored("/jobs/").len(), 3, "the model's weights, card and answers");
     assert!(site.stored("/exchange/").is_empty() && site.stored("/tokens/").is_empty());
 }
 

@@ -73,6 +73,9 @@ pub enum Command {
     /// Write a model as a folder that timm, ONNX Runtime and `predict` can use with no store
     #[command(after_help = "Example: fieldmark export first --format onnx --out first-onnx/")]
     Export(ExportArgs),
+    /// Write one HTML file that shows how a job did, or compares several. It needs no cluster
+    #[command(after_help = "Example: fieldmark report first second --out both.html")]
+    Report(crate::report::ReportArgs),
     /// List the store's jobs
     Jobs,
     /// Show where a job stands
