@@ -42,7 +42,8 @@ fn a_report_shows_the_mistake_that_was_made_and_says_what_it_cannot_show() {
     let site = with_one_mistake();
     let whole = page(&site, "job");
     assert!(has(&whole, &["Accuracy per class", "Most confused", "Worst mistakes", "Kernel"]));
-    for words in ["<dd>83.3%", "1/2 <b>50.0%", "&lt;script&gt; <em>and</em> 01", "\"wrong\">01<"] {
+    for words in ["<dd>83.3%", "1/2 <b>50.0%", "&lt;script&gt;<br><em>and</em> 01", "\"wrong\">01<"]
+    {
         assert!(whole.contains(words), "{words}");
     }
     assert_eq!(whole.matches("<img").count(), 1);

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 
-const PAIRS: usize = 12;
+const PAIRS: usize = 8;
 /// The rows of a list that are in view,
 const SHOWN: usize = 12;
 /// and the most that it has once it is unfolded.
