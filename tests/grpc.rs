@@ -42,7 +42,7 @@ fn upload(
     tokio_stream::iter([first].into_iter().chain(rest))
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn streamed_and_uploaded_pictures_get_the_same_labels_and_each_bad_one_an_error() {
     let site = Site::new().with_few_boxes();
     site.json(DETECTOR);

@@ -42,7 +42,7 @@ fn essence(site: &Site, model: &str, files: &[String]) -> Vec<Value> {
     answer["predictions"].as_array().unwrap().iter().map(essence).collect()
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn concurrent_calls_get_predicts_answers_and_a_bad_photo_fails_alone() {
     let site = with_discs(Site::new(), 3).with_small_set();
     site.json(&format!("train-detector small --name finder --method cnn {QUICK}"));
