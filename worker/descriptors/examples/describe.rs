@@ -27,7 +27,7 @@ fn main() -> Result<()> {
     let read = |file: String| -> Result<_> { Picture::decode(&fs::read(&file)?).context(file) };
     let pictures = arguments.map(read).collect::<Result<Vec<_>>>()?;
 
-    let subjects: Vec<_> = pictures.iter().map(|picture| Subject::new(picture)).collect();
+    let subjects: Vec<_> = pictures.iter().map(Subject::new).collect();
     let ((), segment) = timed(|| subjects.iter().for_each(|subject| _ = subject.foreground()));
     let mut report = json!({ "segment": segment });
 
