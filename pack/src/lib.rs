@@ -22,6 +22,7 @@ mod source;
 mod spreadsheet;
 mod summary;
 mod tally;
+mod validation;
 
 use std::{
     io,
@@ -47,12 +48,15 @@ pub struct Request {
     pub layout: Option<Layout>,
     /// Even when over a tenth of the annotations' rows fail.
     pub keep_going: bool,
+    /// The share of the training pictures to hold out for validation.
+    pub validation: Option<f64>,
     pub name: Name,
 }
 
 impl Request {
     pub fn new(source: impl Into<PathBuf>, name: Name) -> Self {
-        Self { source: source.into(), annotations: None, layout: None, keep_going: false, name }
+        let (annotations, layout, validation) = (None, None, None);
+        Self { source: source.into(), annotations, layout, keep_going: false, validation, name }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     prepare::{Prepared, prepare},
     source::Source,
     tally::{Tally, notes_on_labels},
+    validation,
 };
 
 /// Pictures are converted in batches of this many a thread, which bounds the memory.
@@ -117,6 +118,9 @@ impl Packing {
             });
         }
         report.notes.extend(hold_out.as_ref().map(|hold_out| hold_out.balance(writer.samples())));
+        let validated =
+            request.validation.map(|share| validation::hold_out(writer.samples(), share));
+        report.notes.extend(validated);
         report.notes.extend(set_copies_aside(&source, &mut writer, likenesses, hold_out)?);
         let classes = writer.classes();
         report.notes.extend(notes_on_labels(writer.samples(), &classes));

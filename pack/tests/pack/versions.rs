@@ -106,3 +106,19 @@ async fn adding_resized_copies_moves_no_old_picture_and_leaks_none() {
         assert_eq!(after[&format!("{image}-small.jpg")] == Split::Train, split == Split::Train);
     }
 }
+
+#[tokio::test]
+async fn validation_takes_a_share_of_the_training_pictures_and_never_the_last_of_a_class() {
+    let small: String = (0..20).map(|class| numbered(&class.to_string(), 1)).collect();
+    let folder = Folder::with(&(numbered("big", 250) + &small));
+    let before = splits(&folder.pack().await.1);
+    let request = Request { validation: Some(0.5), ..folder.request(None) };
+    let (summary, dataset) = folder.pack_as(request.clone()).await;
+    assert!((80..120).contains(&summary.splits[&Split::Validation]), "{summary}");
+    for (image, split) in
+        splits(&dataset).into_iter().filter(|(image, split)| before[image] != *split)
+    {
+        assert_eq!((before[&image], split, &image[..4]), (Split::Train, Split::Validation, "big/"));
+    }
+    assert_eq!(folder.pack_as(request).await.0, summary);
+}
