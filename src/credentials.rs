@@ -37,7 +37,8 @@ pub async fn credentials(store: &Store, args: CredentialsArgs) -> Result<Answer>
         );
         let text =
             tokens.iter().map(|(token, scope)| format!("{}  {scope}\n", id(token))).collect();
-        return Ok(Answer::new(json!({ "credentials": listed }), text));
+        return Ok(Answer::new(json!({ "credentials": listed }), text)
+            .then("credentials --out DIR, or --revoke ID"));
     };
     // The text is not repeated, since it may be the secret itself.
     let (token, _) = tokens
@@ -48,7 +49,8 @@ pub async fn credentials(store: &Store, args: CredentialsArgs) -> Result<Answer>
     Ok(Answer::new(
         json!({ "revoked": revoked }),
         format!("Revoked {revoked}. Its calls end within ten seconds."),
-    ))
+    )
+    .then("credentials --list"))
 }
 
 async fn make(store: &Store, scope: Scope, folder: &Path) -> Result<Answer> {
@@ -83,9 +85,9 @@ async fn make(store: &Store, scope: Scope, folder: &Path) -> Result<Answer> {
     let id = id(&token.digest());
     let json = json!({ "address": term.address, "token": token.secret(), "ca_file": ca_file.to_string_lossy(), "id": id, "scope": scope });
     let text = format!(
-        "Wrote address, token and ca.pem into {}, for the coordinator at {}.\n`fieldmark credentials --revoke {id}` withdraws the token.",
+        "Wrote address, token and ca.pem into {}, for the coordinator at {}.",
         folder.display(),
         term.address
     );
-    Ok(Answer::new(json, text))
+    Ok(Answer::new(json, text).then(format!("credentials --revoke {id} withdraws the token")))
 }

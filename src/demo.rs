@@ -29,7 +29,7 @@ pub async fn demo(store: &Store, run: RunArgs) -> Result<Answer> {
     let mut answer = follow::submit(store, Some(job), Kind::Run(pipeline), run).await?;
     answer.json["drawn"] = true.into();
     if answer.failure.is_none() {
-        answer.text += &format!("\n{DRAWN}\nNext, with your own: fieldmark run FOLDER --name NAME");
+        answer.text += &format!("\n{DRAWN}");
     }
     Ok(answer)
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use fieldmark_common::{
-    job::{BoxCounts, DetectorScores, Scores},
+    job::{BoxCounts, DetectorScores, Scores, Validation},
     settings::Precision,
 };
 use fieldmark_proto as pb;
@@ -11,30 +11,15 @@ use serde_json::{Value, json};
 
 use crate::output::plural;
 
-pub fn state(job: &pb::JobStatus) -> String {
-    job.state().as_str_name().trim_start_matches("JOB_STATE_").to_lowercase()
-}
-
-pub fn images_per_second(training: &pb::TrainingSummary) -> Option<f64> {
-    (training.seconds > 0.0 && training.images > 0)
-        .then(|| training.images as f64 / training.seconds)
-}
-
 fn precision(training: &pb::TrainingSummary) -> Option<Precision> {
     Precision::from_wire(training.precision).ok().flatten()
-}
-
-fn parts_of(
-    pb::StepSeconds { loading, computing, updating, waiting }: pb::StepSeconds,
-) -> [(&'static str, f64); 4] {
-    [("loading", loading), ("computing", computing), ("updating", updating), ("waiting", waiting)]
 }
 
 pub fn job_json(job: &pb::JobStatus) -> Value {
     let general = json!({
         "job": job.name,
         "kind": job.kind,
-        "state": state(job),
+        "state": job.state().word(),
         "step": job.step,
         "steps": job.steps,
         "workers": job.workers,
@@ -46,14 +31,16 @@ pub fn job_json(job: &pb::JobStatus) -> Value {
         json!({
             "weights_sha256": training.weights_sha256,
             "train_seconds": training.seconds,
-            "images_per_second": images_per_second(training),
+            "images_per_second": training.images_per_second(),
             "epoch_losses": training.epoch_losses,
             "precision": precision(training),
             "lanes": training.lanes,
             "batch": training.batch,
             "sync_every": training.sync_every,
             "lr": training.lr,
-            "step_seconds": training.step_seconds.map(|step| Value::from_iter(parts_of(step))),
+            "step_seconds": training.step_seconds.map(|step| Value::from_iter(step.parts())),
+            "validations": Vec::from_iter(training.validations.iter().copied().map(Validation::from)),
+            "best": training.best.map(Validation::from),
         })
     });
     let scores = job.scores.map(|scores| json!(Scores::from(scores)));
@@ -98,8 +85,37 @@ pub fn headline(job: &pb::JobStatus) -> Option<String> {
     accuracy.or(precision).or(job.labels.map(|labels| plural(labels.images, "image")))
 }
 
+/// Such as `epoch 2, loss 1.204, 85.0 images/s`, while a network trains.
+pub fn pace(job: &pb::JobStatus) -> Option<String> {
+    let training = job.training.as_ref().filter(|training| training.weights_sha256.is_none())?;
+    let (epoch, loss) = (training.epoch_losses.len(), training.epoch_losses.last()?);
+    let validated = training.validations.last();
+    let validated = validated.map(|last| format!("validation {:.1}%, ", 100.0 * last.top1));
+    let (validated, rate) = (validated.unwrap_or_default(), training.images_per_second()?);
+    Some(format!("epoch {epoch}, loss {loss:.3}, {validated}{rate:.1} images/s"))
+}
+
+/// `[epoch, top-1]`
+pub fn accuracies(training: &pb::TrainingSummary) -> Vec<[f64; 2]> {
+    training.validations.iter().map(|each| [each.epoch.into(), each.top1]).collect()
+}
+
+/// What is most likely wanted after a look at the job.
+pub fn next_command(job: &pb::JobStatus) -> String {
+    let name = &job.name;
+    match (job.state(), &job.kind[..]) {
+        (pb::JobState::Done, "label") => format!("export-labels {name} --out boxes.csv"),
+        (pb::JobState::Done, "train-detector") => {
+            format!("label DATASET --detector {name} --name NAME")
+        }
+        (pb::JobState::Done, _) => format!("report {name}"),
+        (pb::JobState::Failed | pb::JobState::Cancelled, _) => format!("resume {name}"),
+        _ => format!("wait {name}, or fieldmark watch"),
+    }
+}
+
 pub fn job_text(job: &pb::JobStatus) -> String {
-    let mut text = format!("{}: {}", job.name, state(job));
+    let mut text = format!("{}: {}", job.name, job.state().word());
     if job.state() != pb::JobState::Done {
         let _ = write!(text, ", step {} of {}", job.step, job.steps);
     }
@@ -129,7 +145,7 @@ pub fn job_text(job: &pb::JobStatus) -> String {
             "settings",
             format!("--batch {batch} --lanes {lanes} --sync-every {sync_every} --lr {}", lr as f32),
         );
-        if let Some(parts) = step_seconds.map(parts_of) {
+        if let Some(parts) = step_seconds.map(pb::StepSeconds::parts) {
             line(
                 "a step",
                 parts
@@ -142,7 +158,7 @@ pub fn job_text(job: &pb::JobStatus) -> String {
         line("checkpoint", format!("step {step}"));
     }
     if let Some(training) = &job.training
-        && let (Some(rate), Some(precision)) = (images_per_second(training), precision(training))
+        && let (Some(rate), Some(precision)) = (training.images_per_second(), precision(training))
         && let (Some(first), Some(last)) =
             (training.epoch_losses.first(), training.epoch_losses.last())
     {
@@ -153,6 +169,12 @@ pub fn job_text(job: &pb::JobStatus) -> String {
                 1 => format!("{first:.3} in epoch 1"),
                 epochs => format!("{first:.3} in epoch 1, {last:.3} in epoch {epochs}"),
             },
+        );
+    }
+    if let Some(pb::Validation { epoch, top1 }) = job.training.as_ref().and_then(|of| of.best) {
+        line(
+            "validation",
+            format!("top-1 {:.1}% after epoch {epoch}, which is kept", 100.0 * top1),
         );
     }
     if let Some(training) = &job.training

@@ -10,7 +10,7 @@ use pb::submit_job_request::Kind;
 
 use crate::{
     args::RunArgs,
-    describe::{box_counts, images_per_second},
+    describe::{box_counts, pace},
     link::{Link, lost},
     output::{Answer, plural},
     progress::Progress,
@@ -80,10 +80,7 @@ pub async fn follow(
             "detached from the job {name}, which stays with its cluster; `fieldmark wait {name}` follows it and \
              `fieldmark cancel {name}` stops it"
         )),
-        _ => Answer {
-            text: format!("{}\nNext: fieldmark wait {name}", answer.text),
-            ..answer
-        },
+        _ => answer,
     })
 }
 
@@ -139,15 +136,8 @@ impl View {
             self.progress.say(&format!("Advice on {}: {advice}.", job.name));
         }
         let Some(stage) = &job.stage else { return };
-        let mut detail = format!("on {}", plural(job.workers, "worker"));
-        if let Some(training) =
-            job.training.as_ref().filter(|training| training.weights_sha256.is_none())
-            && let (Some(rate), Some(loss)) =
-                (images_per_second(training), training.epoch_losses.last())
-        {
-            let epoch = training.epoch_losses.len();
-            detail = format!("epoch {epoch}, loss {loss:.3}, {rate:.1} images/s {detail}");
-        }
+        let workers = format!("on {}", plural(job.workers, "worker"));
+        let detail = pace(job).map_or(workers.clone(), |pace| format!("{pace} {workers}"));
         self.progress.show(&stage.name, stage.done, stage.total, &detail);
     }
 }

@@ -10,7 +10,7 @@ use tonic::Status;
 
 use crate::{
     args::{LocalArgs, RunArgs},
-    describe::{headline, job_json, state},
+    describe::{headline, job_json},
     follow::{follow, options},
     link::{Link, lost},
     output::Answer,
@@ -33,20 +33,23 @@ pub async fn list(store: &Store) -> Result<Answer> {
         let (ledger, jobs) = (link.ledger(), link.ledger().jobs_in_order());
         jobs.into_iter().map(|(name, job)| recorded_status(ledger, name, job)).collect()
     });
-    Ok(Answer::new(
-        json!({ "jobs": Vec::from_iter(jobs.iter().map(job_json)) }),
-        table(store, &jobs),
-    ))
+    let json = json!({ "jobs": Vec::from_iter(jobs.iter().map(job_json)) });
+    let next =
+        jobs.last().map_or("run FOLDER --name NAME".into(), |job| format!("status {}", job.name));
+    Ok(Answer::new(json, table(store, &jobs)).then(next))
 }
 
 pub async fn status(store: &Store, name: Name) -> Result<Answer> {
+    Ok(Answer::of_job(&current(store, name).await?))
+}
+
+pub async fn current(store: &Store, name: Name) -> Result<pb::JobStatus> {
     let mut link = Link::open(store, LocalArgs::default()).await?;
     let request = pb::GetJobRequest { name: name.to_string() };
-    let job = match ask(&mut link, async |jobs| jobs.get_job(request).await).await? {
-        Some(response) => required("job", response.into_inner().job)?,
-        None => recorded(&link, &name)?,
-    };
-    Ok(Answer::of_job(&job))
+    match ask(&mut link, async |jobs| jobs.get_job(request).await).await? {
+        Some(response) => Ok(required("job", response.into_inner().job)?),
+        None => recorded(&link, &name),
+    }
 }
 
 pub async fn wait(store: &Store, name: Name, local: LocalArgs) -> Result<Answer> {
@@ -81,7 +84,8 @@ pub async fn remove(store: &Store, name: Name, local: LocalArgs) -> Result<Answe
     let response = link.call(async |jobs| jobs.remove_job(request.clone()).await).await;
     link.close().await?;
     let removed = response?.removed;
-    Ok(Answer::new(json!({ "removed": removed }), format!("Removed {}.", removed.join(", "))))
+    Ok(Answer::new(json!({ "removed": removed }), format!("Removed {}.", removed.join(", ")))
+        .then("jobs"))
 }
 
 /// Asks the coordinator, if there is one that answers.
@@ -115,7 +119,7 @@ fn table(store: &Store, jobs: &[pb::JobStatus]) -> String {
         let step = format!("{}/{}", job.step, job.steps);
         [
             job.name.clone(),
-            state(job),
+            job.state().word(),
             step,
             job.workers.to_string(),
             score.or(waiting).unwrap_or_default(),

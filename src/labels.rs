@@ -33,6 +33,7 @@ pub async fn label(store: &Store, args: LabelArgs) -> Result<Answer> {
             export(store, ExportLabelsArgs { job: args.name, out, format: args.format }).await?;
         answer.json["out"] = written.json["out"].clone();
         answer.text += &format!("\n{}", written.text);
+        answer.next = written.next;
     }
     Ok(answer)
 }
@@ -52,7 +53,12 @@ pub async fn export(
     let (images, path) = (labels.len() as u64, PathBuf::from(&out));
     off_runtime(move || fieldmark_pack::write_labels(&labels, format, &path)).await?;
     let text = format!("Wrote the labels of {} to {}", plural(images, "image"), out.display());
-    Ok(Answer::new(json!({ "job": job, "images": images, "out": out.to_string_lossy() }), text))
+    let next = match format {
+        Format::Csv => format!("correct {job} {}, once you have corrected it", out.display()),
+        _ => format!("train DATASET --boxes {job} --name NAME"),
+    };
+    let json = json!({ "job": job, "images": images, "out": out.to_string_lossy() });
+    Ok(Answer::new(json, text).then(next))
 }
 
 pub async fn correct(
@@ -76,12 +82,10 @@ pub async fn correct(
         &name,
     )
     .await?;
-    let text = format!(
-        "{summary}\n  corrected {corrected}\nNext: fieldmark train {name} --boxes {job} --name NAME"
-    );
+    let text = format!("{summary}\n  corrected {corrected}");
     let mut answer = Answer::new(json!(summary), text);
     answer.json["corrected"] = corrected.into();
-    Ok(answer)
+    Ok(answer.then(format!("train {name} --boxes {job} --name NAME")))
 }
 
 async fn finished(store: &Store, name: &Name) -> Result<(Job, Vec<Label>)> {

@@ -6,22 +6,28 @@ use fieldmark_common::wire::Invalid;
 use fieldmark_proto as pb;
 use serde_json::{Value, json};
 
-use crate::describe::{job_json, job_text};
+use crate::describe::{job_json, job_text, next_command};
 
 pub struct Answer {
     pub json: Value,
     pub text: String,
+    /// The next useful command, without the program's name.
+    pub next: Option<String>,
     /// Why the command did not do all that it was asked.
     pub failure: Option<String>,
 }
 
 impl Answer {
     pub fn new(json: Value, text: String) -> Self {
-        Self { json, text, failure: None }
+        Self { json, text, next: None, failure: None }
+    }
+
+    pub fn then(self, next: impl Into<String>) -> Self {
+        Self { next: Some(next.into()), ..self }
     }
 
     pub fn of_job(job: &pb::JobStatus) -> Self {
-        Self::new(job_json(job), job_text(job))
+        Self::new(job_json(job), job_text(job)).then(next_command(job))
     }
 
     pub fn failing(self, failure: String) -> Self {
@@ -37,6 +43,9 @@ pub fn exit_with(result: anyhow::Result<Answer>, as_json: bool) -> ! {
     if let Some(failure) = &answer.failure {
         eprintln!("error: {failure}");
         answer.json["error"] = json!(failure);
+    }
+    if let Some(next) = answer.next.filter(|_| answer.failure.is_none()) {
+        answer.text = format!("{}\nNext: fieldmark {next}", answer.text.trim_end());
     }
     print(&if as_json { format!("{:#}", answer.json) } else { answer.text });
     std::process::exit(if answer.failure.is_some() { failure_status } else { 0 })

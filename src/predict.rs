@@ -12,6 +12,7 @@ use tokio::task::block_in_place;
 
 use crate::{
     args::PredictArgs,
+    export::is_export,
     local,
     models::{Model, as_name},
     output::{Answer, plural},
@@ -42,6 +43,10 @@ pub async fn predict(store: &str, args: PredictArgs) -> Result<Answer> {
     Ok(Answer {
         json: json!({ "predictions": predictions, "skipped": skipped }),
         text: Vec::from_iter(verdicts.iter().map(as_text)).join("\n"),
+        next: Some(match as_name(&args.model) {
+            Some(name) if !is_export(&args.model) => format!("export {name} --out DIR"),
+            _ => format!("predict {} FOLDER --json", args.model.display()),
+        }),
         failure: (!skipped.is_empty()).then(|| complaint(&skipped)),
     })
 }

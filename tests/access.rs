@@ -93,7 +93,7 @@ async fn every_call_but_health_needs_tls_and_a_token_whose_scope_covers_it() {
     let plain = Endpoint::from_shared(format!("http://{}", site.read("full/address")))
         .unwrap()
         .connect_lazy();
-    assert_eq!(paths().len(), 14);
+    assert_eq!(paths().len(), 15);
     for path in paths() {
         assert_eq!(knock(&channel, &path, None).await, Code::Unauthenticated, "{path}");
         assert_eq!(knock(&channel, &path, Some("wrong")).await, Code::Unauthenticated, "{path}");

@@ -73,7 +73,7 @@ fn an_exported_svm_carries_its_vocabularies_and_its_backbone() {
     assert_eq!(site.json("predict ./out discs/test"), site.json("predict job discs/test"));
 }
 
-fn python(site: &Site, script: &str, words: &str) -> Value {
+pub fn python(site: &Site, script: &str, words: &str) -> Value {
     let mut command = Command::new("python");
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(script));
     command.args(words.split(' ')).current_dir(&site.folder);

@@ -234,10 +234,11 @@ impl Process {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
-    pub fn wait_to_say(&self, words: &str) {
+    /// Returns all that it has said so far.
+    pub fn wait_to_say(&self, words: &str) -> String {
         wait_until(words, || {
-            fs::read_to_string(&self.stderr).unwrap().contains(words).then_some(())
-        });
+            fs::read_to_string(&self.stderr).ok().filter(|said| said.contains(words))
+        })
     }
 
     pub fn finish(mut self) -> Finished {

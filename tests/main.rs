@@ -20,3 +20,5 @@ mod servers;
 mod serving;
 mod svm;
 mod training;
+mod validation;
+mod watching;

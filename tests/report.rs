@@ -74,12 +74,12 @@ fn a_report_shows_the_mistake_that_was_made_and_says_what_it_cannot_show() {
     }
     assert_eq!(site.read("mine.html"), "<!doctype html>");
     let said = site.spawn(site.command("report job")).finish().stdout;
-    assert!(said.ends_with("Next: fieldmark predict job IMAGE\n"), "{said}");
+    assert!(said.ends_with("Next: fieldmark predict job PHOTO\n"), "{said}");
     assert_eq!(site.read("job.report.html"), bare);
 }
 
 /// What `report/inspect.html` finds in the page, in a frame of each width.
-fn in_chromium(site: &Site, scheme: &str) -> Vec<Value> {
+fn inspected(site: &Site, scheme: &str) -> Vec<Value> {
     fs::write(site.path("inspect.html"), include_str!("report/inspect.html")).unwrap();
     let is_root = fs::metadata(site.path("inspect.html")).unwrap().uid() == 0;
     let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
@@ -108,6 +108,12 @@ fn in_chromium_a_page_fits_a_phone_loads_nothing_and_shows_markup_as_text() {
     site.json(&format!("train small --name network --boxes boxes {QUICK}"));
     let page = page(&site, "job network boxes finder");
     assert!(has(&page, &["Training loss", "What the zoom", "Precision and", "Least confident"]));
+    in_chromium(&site, &page);
+}
+
+/// Holds `page.html`, which has both kinds of markup as text, to all that a page promises.
+pub fn in_chromium(site: &Site, page: &str) {
+    fs::write(site.path("probe.svg"), "<svg xmlns='http://www.w3.org/2000/svg'/>").unwrap();
     for scheme in ["light", "dark"] {
         let expected = [1280, 390].map(|width| {
             json!({
@@ -124,6 +130,6 @@ fn in_chromium_a_page_fits_a_phone_loads_nothing_and_shows_markup_as_text() {
                 "loads_files": false,
             })
         });
-        assert_eq!(in_chromium(&site, scheme), expected);
+        assert_eq!(inspected(site, scheme), expected);
     }
 }

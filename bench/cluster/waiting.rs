@@ -158,6 +158,10 @@ impl Learner for Replica {
         Ok(())
     }
 
+    fn validate(&mut self, _: Range<u64>) -> Result<u64, Fault> {
+        Err(Fault::OutOfStep)
+    }
+
     fn digest(&mut self) -> Result<Digest, Fault> {
         Ok(Digest::of(&self.round.to_le_bytes()))
     }

@@ -81,6 +81,13 @@ pub struct Checkpoint {
     pub progress: Progress,
 }
 
+/// The accuracy on the validation split after `epoch` epochs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Validation {
+    pub epoch: u32,
+    pub top1: f64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrainedModel {
     pub card: Blob,
@@ -166,6 +173,14 @@ pub struct Job {
     pub precision: Option<Precision>,
     /// The last two at most, oldest first.
     pub checkpoints: Vec<Checkpoint>,
+    #[serde(default)]
+    pub validations: Vec<Validation>,
+    /// The epoch that the model is to be of, unless a later one does as well.
+    #[serde(default)]
+    pub best: Option<Validation>,
+    /// Its weights, until the job is done. The last epoch's need no copy.
+    #[serde(default)]
+    pub best_checkpoint: Option<Checkpoint>,
     pub model: Option<TrainedModel>,
     /// The finished parts of the last three mapping stages, by number, until the job is done.
     pub parts: BTreeMap<usize, BTreeMap<u64, Vec<Blob>>>,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob, Name,
-    job::{Checkpoint, Ending, Job, PartOutput, RunOptions, TrainedModel},
+    job::{Checkpoint, Ending, Job, PartOutput, RunOptions, TrainedModel, Validation},
     layout,
     settings::Precision,
     spec::JobSpec,
@@ -55,6 +55,12 @@ pub enum Change {
     CheckpointRejected {
         round: u64,
     },
+    /// An epoch that did worse than the best.
+    Validated(Validation),
+    /// One that did not.
+    Improved(Validation, Option<Checkpoint>),
+    /// The best epoch's weights were damaged, so the last epoch's are kept.
+    BestRejected,
     Trained(TrainedModel),
     PartDone {
         stage: usize,
@@ -78,6 +84,11 @@ impl fmt::Display for Change {
             Self::CheckpointRejected { round } => {
                 write!(f, "dropped the damaged checkpoint of round {round}")
             }
+            Self::Validated(Validation { epoch, top1 })
+            | Self::Improved(Validation { epoch, top1 }, _) => {
+                write!(f, "validated epoch {epoch} at {:.1}%", 100.0 * top1)
+            }
+            Self::BestRejected => write!(f, "dropped the damaged weights of its best epoch"),
             Self::Trained(model) => write!(f, "trained to weights {:.12}", model.weights_sha256),
             Self::PartDone { stage, part, .. } => {
                 write!(f, "finished part {part} of stage {stage}")
@@ -115,6 +126,9 @@ impl Ledger {
                     options,
                     precision: None,
                     checkpoints: Vec::new(),
+                    validations: Vec::new(),
+                    best: None,
+                    best_checkpoint: None,
                     model: None,
                     parts: BTreeMap::new(),
                     mapping_seconds: 0.0,
@@ -178,6 +192,17 @@ impl Job {
                     .map(blob)
                     .collect();
             }
+            Change::Validated(validation) => self.validations.push(validation),
+            Change::Improved(validation, checkpoint) => {
+                self.validations.push(validation);
+                self.best = Some(validation);
+                let beaten = std::mem::replace(&mut self.best_checkpoint, checkpoint);
+                return Vec::from_iter(beaten.map(blob));
+            }
+            Change::BestRejected => {
+                self.best = self.validations.last().copied();
+                return Vec::from_iter(self.best_checkpoint.take().map(blob));
+            }
             Change::Trained(model) => self.model = Some(model),
             Change::PartDone { stage, part, output, seconds } => {
                 self.mapping_seconds += seconds;
@@ -194,7 +219,8 @@ impl Job {
                 self.ending = Some(ending);
                 if self.is_done() {
                     self.parts.clear();
-                    return self.checkpoints.drain(..).map(blob).collect();
+                    let best = self.best_checkpoint.take();
+                    return self.checkpoints.drain(..).chain(best).map(blob).collect();
                 }
             }
         }

@@ -35,6 +35,9 @@ pub enum JobSpec {
 pub struct TrainSpec {
     pub pictures: Pictures,
     pub test: Option<Pictures>,
+    /// What picks a classifier's best epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validation: Option<Pictures>,
     pub settings: TrainSettings,
     /// For a classifier.
     pub boxes: Option<BoxCounts>,

@@ -141,6 +141,7 @@ pub struct Upload {
 pub enum Action {
     CatchUp,
     Compute(Compute),
+    Validate(Range<u64>),
     SaveCheckpoint,
     SaveModel,
 }
@@ -163,6 +164,8 @@ pub struct Report {
 pub enum Output {
     CaughtUp,
     Computed(Computed),
+    /// How many pictures were right.
+    Validated(u64),
     Written(Vec<Blob>),
     Model {
         card: Blob,

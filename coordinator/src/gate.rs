@@ -8,12 +8,15 @@ use std::{
 
 use axum::{
     extract::{Request, State},
+    http::StatusCode,
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use fieldmark_common::{Digest, Store, access::Scope};
 use futures::{Stream, StreamExt, stream::BoxStream};
-use tonic::Status;
+use tonic::{Code, Status};
+
+use crate::metrics;
 
 /// How long a token is believed before the store is asked again.
 const REMEMBERED: Duration = Duration::from_secs(5);
@@ -50,6 +53,7 @@ fn least_scope(path: &str) -> Scope {
         )
         | ("fieldmark.v1.JobService", "GetJob" | "WatchJob") => Scope::Label,
         ("fieldmark.v1.JobService", _) => Scope::Full,
+        _ if path == metrics::PATH => Scope::Full,
         _ => Scope::Member,
     }
 }
@@ -64,6 +68,13 @@ pub async fn guard(State(gate): State<Gate>, mut request: Request, next: Next) -
             request.extensions_mut().insert(pass);
             next.run(request).await
         }
+        // gRPC's refusals have the HTTP status 200, which a scraper would take for an empty page.
+        Err(refusal) if request.uri().path() == metrics::PATH => match refusal.code() {
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Code::PermissionDenied => StatusCode::FORBIDDEN,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        }
+        .into_response(),
         Err(refusal) => refusal.into_http(),
     }
 }

@@ -12,13 +12,13 @@ use tonic::{Code, Request, Response, Status};
 use crate::{
     Reply,
     gate::Pass,
-    scheduler::Event,
+    scheduler::{Event, SHOWN_JOBS},
     shell::Handle,
     submission::{self, Submission, unreadable},
 };
 
-/// Even with the losses of 10,000 epochs each, a page stays under gRPC's usual 4 MiB.
-const PAGE: usize = 50;
+/// Even with 10,000 validated epochs each, a page stays under gRPC's usual 4 MiB.
+const PAGE: usize = 16;
 /// How often a watcher hears of progress. It hears of a log entry at once.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -103,6 +103,13 @@ impl pb::job_service_server::JobService for JobService {
             })
         });
         page.await.map(Response::new)
+    }
+
+    async fn get_cluster(
+        &self,
+        _: Request<pb::GetClusterRequest>,
+    ) -> Reply<pb::GetClusterResponse> {
+        self.shell.read(|scheduler| Ok(scheduler.overview(SHOWN_JOBS))).await.map(Response::new)
     }
 
     type WatchJobStream = BoxStream<'static, Result<pb::WatchJobResponse, Status>>;

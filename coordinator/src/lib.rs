@@ -4,6 +4,7 @@ mod batcher;
 mod gate;
 mod job_service;
 mod label_service;
+mod metrics;
 mod predict_service;
 mod scheduler;
 mod shell;
@@ -46,7 +47,7 @@ use crate::{
     worker_service::WorkerService,
 };
 pub use crate::{
-    scheduler::{Refusal, recorded_status},
+    scheduler::{Refusal, recorded_overview, recorded_status},
     tls::Tls,
 };
 
@@ -203,6 +204,7 @@ async fn routes(store: Store, shell: Handle, term: u64) -> Routes {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let labels = LabelService { store: store.clone(), shell: shell.clone(), term };
+    let scrape = axum::routing::get(metrics::scrape).with_state(shell.clone());
     let guarded = Routes::new(JobServiceServer::new(JobService {
         store: store.clone(),
         shell: shell.clone(),
@@ -218,6 +220,7 @@ async fn routes(store: Store, shell: Handle, term: u64) -> Routes {
     .add_service(reflection().build_v1().expect("the descriptors are the build's"))
     .add_service(reflection().build_v1alpha().expect("the descriptors are the build's"))
     .into_axum_router()
+    .route(metrics::PATH, scrape)
     .layer(axum::middleware::from_fn_with_state(Gate::new(store), gate::guard));
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<JobServiceServer<JobService>>().await;

@@ -190,8 +190,9 @@ impl Submission<'_> {
                 dataset.name
             )));
         }
-        let test = dataset.pictures(Selection::Labelled(Split::Test)).unless_empty();
-        Ok(TrainSpec { pictures, test, settings, boxes: Some(boxes), is_run: false })
+        let [test, validation] = [Split::Test, Split::Validation]
+            .map(|split| dataset.pictures(Selection::Labelled(split)).unless_empty());
+        Ok(TrainSpec { pictures, test, validation, settings, boxes: Some(boxes), is_run: false })
     }
 
     /// Refuses pictures that no classifier could learn from.
@@ -261,6 +262,7 @@ impl Submission<'_> {
             let settings = TrainSettings::of_detector(given, pictures.count)?;
             self.check_weights(settings.weights).await?;
             return Ok(JobSpec::Train(TrainSpec {
+                validation: None,
                 pictures,
                 test,
                 settings,

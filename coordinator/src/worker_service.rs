@@ -76,17 +76,15 @@ async fn listen(
     mut messages: Streaming<pb::WorkRequest>,
 ) -> Result<(), Status> {
     while let Some(request) = messages.message().await? {
-        shell.tell(match request.message {
- Some(Message::Report(report)) => {
-   let report = Report::try_from(report)?;
-   if let Err(failure) = &report.outcome {
-            tracing::info!(worker = worker.0, job = %report.job, "a task failed: {}", failure.message);
+        let event = match request.message {
+            Some(Message::Report(report)) => Event::Reported(worker, Report::try_from(report)?),
+            Some(Message::Drain(_)) => Event::Draining(worker),
+            _ => Event::Heard(worker),
+        };
+        if let Event::Reported(_, Report { job, outcome: Err(failure), .. }) = &event {
+            tracing::info!(worker = worker.0, %job, "a task failed: {}", failure.message);
         }
-   Event::Reported(worker, report)
- }
- Some(Message::Drain(_)) => Event::Draining(worker),
- _ => Event::Heard(worker),
-});
+        shell.tell(event);
     }
     Ok(())
 }

@@ -102,6 +102,17 @@ impl Chart {
         }))
     }
 
+    /// Each curve is a name and `[epoch, top-1]` by rising epoch, coloured likewise.
+    pub fn of_accuracies(curves: &[(&str, &[[f64; 2]])]) -> Option<Self> {
+        let ends = curves.iter().filter_map(|(_, curve)| Some(curve.last()?[0]));
+        let epochs = Axis::reaching("Epoch", ends.reduce(f64::max)?, 1.0);
+        let chart = Self::new(epochs, Axis::of_fractions("Top-1 on the validation split"));
+        let drawn = curves.iter().enumerate().filter(|(_, (_, curve))| !curve.is_empty());
+        Some(drawn.fold(chart, |chart, (colour, &(name, curve))| {
+            chart.with_line(name.into(), colour, thinned(curve), curve.len() <= MARKED)
+        }))
+    }
+
     pub fn of_precision(curves: &[(f64, Vec<[f64; 2]>)]) -> Option<Self> {
         let chart = Self::new(Axis::of_fractions("Recall"), Axis::of_fractions("Precision"));
         let add = |chart: Self, (colour, (iou, curve)): (usize, &(f64, Vec<[f64; 2]>))| {

@@ -1,5 +1,5 @@
-//! Several jobs side by side. They stay in the order given: to pick a winner by test scores would
-//! make those scores too high.
+//! Several jobs side by side. Only validation ranks them: to pick a winner by test scores would make
+//! those scores too high.
 
 use serde::Serialize;
 
@@ -12,7 +12,9 @@ pub struct Comparison<'a> {
     figures: Vec<Row<'a>>,
     facts: Vec<Row<'a>>,
     has_one_test_set: bool,
+    is_ranked: bool,
     loss: Option<Chart>,
+    accuracy: Option<Chart>,
     /// Those on which the jobs differ most.
     classes: Vec<Row<'a>>,
 }
@@ -37,13 +39,31 @@ impl<'a> Comparison<'a> {
         let test_sets = Vec::from_iter(jobs.iter().filter_map(|job| job.test_set.as_ref()));
         let has_one_test_set = test_sets.iter().all(|set| *set == test_sets[0]);
         let losses = Vec::from_iter(jobs.iter().map(|job| (&job.name[..], &job.losses[..])));
+        let accuracies =
+            Vec::from_iter(jobs.iter().map(|job| (&job.name[..], &job.accuracies[..])));
         Self {
+            is_ranked: can_rank(jobs),
+            accuracy: Chart::of_accuracies(&accuracies),
             figures: rows(jobs, |job| &job.figures),
             facts: rows(jobs, |job| &job.facts),
             has_one_test_set,
             loss: Chart::of_losses(&losses),
             classes: if has_one_test_set { classes(jobs) } else { Vec::new() },
         }
+    }
+}
+
+/// Whether all were validated on the same pictures.
+fn can_rank(jobs: &[Job]) -> bool {
+    let sets = Vec::from_iter(jobs.iter().map(|job| Some(&job.validated.as_ref()?.set)));
+    sets.iter().all(|set| set.is_some() && *set == sets[0])
+}
+
+/// Puts the best first, if they can be ranked.
+pub fn rank(jobs: &mut [Job]) {
+    if can_rank(jobs) {
+        let top1 = |job: &Job| job.validated.as_ref().map_or(0.0, |validated| validated.top1);
+        jobs.sort_by(|a, b| top1(b).total_cmp(&top1(a)));
     }
 }
 

@@ -21,6 +21,11 @@ pub struct Job {
     pub test_set: Option<String>,
     /// The mean training loss of each epoch.
     pub losses: Vec<f64>,
+    /// `[epoch, top-1]` on the validation split.
+    pub accuracies: Vec<[f64; 2]>,
+    /// What ranks it among others.
+    #[serde(skip)]
+    pub validated: Option<Validated>,
     #[serde(skip)]
     pub answers: Option<Answers>,
     /// Worst first.
@@ -30,6 +35,12 @@ pub struct Job {
     #[serde(skip)]
     pub kernels: Option<KernelWeights>,
     pub labelling: Option<Labelling>,
+}
+
+pub struct Validated {
+    /// Equal for jobs that were validated on the same pictures.
+    pub set: String,
+    pub top1: f64,
 }
 
 #[derive(Serialize)]

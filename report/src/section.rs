@@ -13,6 +13,7 @@ use crate::{
 pub struct Section<'a> {
     job: &'a Job,
     loss: Option<Chart>,
+    accuracy: Option<Chart>,
     classes: Option<Classes<'a>>,
     precision: Option<Chart>,
     score_by_area: Option<Chart>,
@@ -33,6 +34,7 @@ impl<'a> Section<'a> {
         Self {
             job,
             loss: Chart::of_losses(&[(&job.name, &job.losses)]),
+            accuracy: Chart::of_accuracies(&[(&job.name, &job.accuracies)]),
             classes: job.answers.as_ref().map(Classes::of),
             precision: detector.and_then(|detector| Chart::of_precision(&detector.curves)),
             score_by_area: detector.map(|each| Chart::of_scores_by_area(&each.score_by_area)),

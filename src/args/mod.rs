@@ -1,5 +1,6 @@
 //! The command line's grammar and help.
 
+mod file;
 mod training;
 
 use std::{error::Error, net::SocketAddr, num::NonZeroUsize, path::PathBuf, str::FromStr};
@@ -13,7 +14,7 @@ use fieldmark_pack::{Format, Layout};
 use fieldmark_worker::Device;
 use strum::VariantNames;
 
-pub use self::training::*;
+pub use self::{file::parse, training::*};
 
 /// Trains models that tell near-identical things apart, on a cluster that may lose any machine.
 #[derive(Parser)]
@@ -27,13 +28,27 @@ pub struct Cli {
     /// Print one JSON document on standard output
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
+    /// Take the flags that are not given here from a TOML file
+    #[arg(long, global = true, value_name = "FILE.toml", display_order = 102)]
+    pub config: Option<PathBuf>,
+    /// How log lines are written on standard error
+    #[arg(long, global = true, env = "FIELDMARK_LOG_FORMAT", default_value = "text")]
+    #[arg(display_order = 103)]
+    pub log_format: LogFormat,
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Draw a small set of look-alike objects, and take it through `run` with two workers
+    #[command(after_help = "Example: fieldmark demo")]
     Demo(RunArgs),
     /// Pack photos, train a detector on those with boxes, box the rest, train a classifier and test it
     #[command(after_help = "Example: fieldmark run photos/ --name cars")]
@@ -76,23 +91,39 @@ pub enum Command {
     /// Write one HTML file that shows how a job did, or compares several. It needs no cluster
     #[command(after_help = "Example: fieldmark report first second --out both.html")]
     Report(crate::report::ReportArgs),
+    /// Open a live, read-only page of the cluster's jobs, workers and failures, until stopped
+    #[command(after_help = "Example: fieldmark watch --store s3://bucket/cluster")]
+    Watch(WatchArgs),
+    /// Write a job's loss and accuracy by epoch as a file that TensorBoard reads
+    #[command(after_help = "Example: fieldmark metrics first --out runs/")]
+    Metrics {
+        job: Name,
+        /// It gets a folder with the job's name
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
     /// List the store's jobs
+    #[command(after_help = "Example: fieldmark jobs")]
     Jobs,
     /// Show where a job stands
+    #[command(after_help = "Example: fieldmark status first")]
     Status { job: Name },
     /// Follow a job to its end
+    #[command(after_help = "Example: fieldmark wait first")]
     Wait {
         job: Name,
         #[command(flatten)]
         local: LocalArgs,
     },
     /// Stop a job, and keep its checkpoints
+    #[command(after_help = "Example: fieldmark cancel first")]
     Cancel {
         job: Name,
         #[command(flatten)]
         local: LocalArgs,
     },
     /// Continue a stopped, failed or cancelled job from its last checkpoint
+    #[command(after_help = "Example: fieldmark resume first")]
     Resume {
         job: Name,
         #[command(flatten)]
@@ -115,6 +146,9 @@ pub enum Command {
     /// Make, list or revoke what a gRPC client needs to reach the store's coordinator
     #[command(after_help = "Example: fieldmark credentials --out team/ --scope label")]
     Credentials(CredentialsArgs),
+    /// Print a shell's completions
+    #[command(after_help = "Example: fieldmark completions bash > fieldmark.bash")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -147,12 +181,15 @@ pub struct SourceArgs {
     /// Pack what is usable, even when over a tenth of the annotations' rows fail
     #[arg(long)]
     pub keep_going: bool,
+    /// Hold out this share of the training pictures, up to 0.5, to pick each model's best epoch
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub validation: Option<f64>,
 }
 
 impl SourceArgs {
     pub fn request(self, name: Name) -> fieldmark_pack::Request {
-        let Self { source, annotations, layout, keep_going } = self;
-        fieldmark_pack::Request { source, annotations, layout, keep_going, name }
+        let Self { source, annotations, layout, keep_going, validation } = self;
+        fieldmark_pack::Request { source, annotations, layout, keep_going, validation, name }
     }
 }
 
@@ -243,6 +280,16 @@ pub struct EvaluateArgs {
     pub name: Option<Name>,
     #[command(flatten)]
     pub run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct WatchArgs {
+    /// The page is served on this machine's loopback address alone. 0 is any free port
+    #[arg(long, default_value_t = 0)]
+    pub port: u16,
+    /// Only print the link. That is the default away from a terminal
+    #[arg(long)]
+    pub no_browser: bool,
 }
 
 #[derive(Args)]
@@ -342,6 +389,11 @@ impl<T> Default for Auto<T> {
     }
 }
 
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|&share| share > 0.0 && share <= 0.5);
+    share.ok_or("use a fraction above 0 and up to 0.5, such as 0.1")
+}
+
 fn precision() -> impl TypedValueParser<Value = Auto<Precision>> {
     let words = [&["auto"], Precision::VARIANTS].concat();
     PossibleValuesParser::new(words).map(|word| Auto(word.parse().ok()))
@@ -363,4 +415,21 @@ where
     T: VariantNames + FromStr<Err: Error + Send + Sync> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(T::VARIANTS).try_map(|word| word.parse::<T>())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_of_itself_that_parses() {
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let words = help.split(' ').skip(1).take_while(|&word| word != ">");
+            assert_eq!(words.clone().nth(1), Some(command.get_name()), "{help}");
+            assert!(Cli::try_parse_from(words).is_ok(), "{help}");
+        }
+    }
 }

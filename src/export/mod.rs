@@ -69,10 +69,9 @@ pub async fn export(store: &Store, args: ExportArgs) -> Result<Answer> {
         ),
     }
     let folder = if out == Path::new(name.as_str()) { Path::new(".").join(out) } else { out };
-    text += &format!("\nNext: fieldmark predict {} PHOTO", folder.display());
     let json =
         json!({ "job": name, "files": paths, "scores": tested, "scores_without_boxes": alone });
-    Ok(Answer::new(json, text))
+    Ok(Answer::new(json, text).then(format!("predict {} PHOTO", folder.display())))
 }
 
 fn scores(job: &Job) -> Option<Scores> {

@@ -2,7 +2,7 @@
 
 use fieldmark_common::{
     Name,
-    dataset::{Pictures, Selection},
+    dataset::{Pictures, Selection, Split},
     job::{DetectorScores, Job, Outcome},
     ledger::Ledger,
     settings::{Boxes, SvmSettings, TrainSettings},
@@ -10,10 +10,10 @@ use fieldmark_common::{
 };
 use fieldmark_coordinator::recorded_status;
 use fieldmark_proto as pb;
-use fieldmark_report::{self as page, Fact, grouped, percent};
+use fieldmark_report::{self as page, Fact, Validated, grouped, percent};
 
 use super::reader::trainer;
-use crate::describe::{box_counts, images_per_second};
+use crate::describe::{accuracies, box_counts};
 
 fn fact(label: &'static str, value: impl ToString) -> Fact {
     Fact { label, value: value.to_string() }
@@ -38,7 +38,7 @@ pub fn outline(ledger: &Ledger, name: &Name, job: &Job) -> page::Job {
     facts.extend(status.boxes.map(|boxes| fact("Training boxes", box_counts(boxes))));
     let training = status.training.clone().unwrap_or_default();
     if training.seconds > 0.0 {
-        let rate = images_per_second(&training).map(|rate| format!(" at {rate:.1} images/s"));
+        let rate = training.images_per_second().map(|rate| format!(" at {rate:.1} images/s"));
         let time = format!("{:.1} s{}", training.seconds, rate.unwrap_or_default());
         facts.push(fact("Training took", time));
     }
@@ -52,6 +52,9 @@ pub fn outline(ledger: &Ledger, name: &Name, job: &Job) -> page::Job {
     facts.extend(
         trainer.model.as_ref().map(|m| fact("Weights", format!("{:.12}", m.weights_sha256))),
     );
+    facts.extend(trainer.best.map(|best| fact("Epoch kept", best.epoch)));
+    let mut figures = job.outcome.as_ref().map(figures).unwrap_or_default();
+    figures.splice(..0, job.best.map(|best| fact("Validation top-1", percent(best.top1))));
     page::Job {
         name: name.to_string(),
         summary: match &job.spec {
@@ -59,13 +62,26 @@ pub fn outline(ledger: &Ledger, name: &Name, job: &Job) -> page::Job {
             JobSpec::Label { .. } => format!("The boxes of {model}: {what}"),
             _ => what,
         },
-        figures: job.outcome.as_ref().map(figures).unwrap_or_default(),
+        figures,
         facts,
         notes: notes(job, &status),
         test_set: test.map(|test| format!("{test:?}")),
+        validated: validated(job),
+        accuracies: accuracies(&training),
         losses: training.epoch_losses,
         ..Default::default()
     }
+}
+
+/// By its best epoch, or by a test that was on a validation split.
+fn validated(job: &Job) -> Option<Validated> {
+    let (pictures, top1) = match (&job.spec, &job.outcome) {
+        (JobSpec::Train(spec), _) => (spec.validation?, job.best?.top1),
+        (spec, Some(Outcome::Scores(scores))) => (spec.tests_on()?, scores.top1),
+        _ => return None,
+    };
+    (pictures.selection == Selection::Labelled(Split::Validation))
+        .then(|| Validated { set: format!("{pictures:?}"), top1 })
 }
 
 fn figures(outcome: &Outcome) -> Vec<Fact> {

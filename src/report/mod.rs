@@ -37,8 +37,7 @@ pub async fn report(store: &Store, ReportArgs { names, out }: ReportArgs) -> Res
     let (out, log) = (out.unwrap_or_else(|| default_path(&names)), Log::open(store).await?);
     write(store, log.ledger(), &names, &out).await?;
     let next = next_command(&names[0], &log.ledger().jobs[&names[0]]);
-    let text = format!("{}\nNext: fieldmark {next}", written(&out));
-    Ok(Answer::new(json!({ "report": out.to_string_lossy() }), text))
+    Ok(Answer::new(json!({ "report": out.to_string_lossy() }), written(&out)).then(next))
 }
 
 /// Adds a report to the answer of a job that is done. If that fails, the job's result still stands.
@@ -55,8 +54,8 @@ pub async fn after(store: &Store, mut answer: Answer) -> Answer {
     match attempt.await {
         Ok(out) => {
             answer.json["report"] = json!(out.to_string_lossy());
-            let end = answer.text.rfind("\nNext").unwrap_or(answer.text.len());
-            answer.text.insert_str(end, &format!("\n{}", written(&out)));
+            answer.text += &format!("\n{}", written(&out));
+            answer.next = Some(format!("predict {name} PHOTO"));
         }
         Err(error) => {
             eprintln!(
@@ -78,7 +77,7 @@ async fn write(store: &Store, ledger: &Ledger, names: &[Name], out: &Path) -> Re
         progress.show("report", pages.len() as u64, names.len() as u64, name.as_str());
         pages.push(Reader::read(store, ledger, name, job).await?);
     }
-    file.publish(&fieldmark_report::render(&pages))
+    file.publish(&fieldmark_report::render(&mut pages))
 }
 
 fn default_path(names: &[Name]) -> PathBuf {
@@ -96,6 +95,6 @@ fn next_command(name: &Name, job: &Job) -> String {
     match job.spec.needs().filter(|_| job.spec.trains_on().is_none()) {
         _ if !job.is_done() => format!("status {name}"),
         _ if job.labelled().is_some() => format!("export-labels {name} --out boxes.csv"),
-        model => format!("predict {} IMAGE", model.unwrap_or(name)),
+        model => format!("predict {} PHOTO", model.unwrap_or(name)),
     }
 }

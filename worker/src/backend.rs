@@ -59,6 +59,8 @@ pub trait Learner: Send + 'static {
     fn assemble(&self, pieces: Vec<Bytes>) -> Result<Self::Sum, Fault>;
     /// Ends the round, given the sum over all its lanes.
     fn apply(&mut self, total: &Self::Sum) -> Result<(), Fault>;
+    /// How many of these validation pictures it gets right.
+    fn validate(&mut self, part: Range<u64>) -> Result<u64, Fault>;
     fn digest(&mut self) -> Result<Digest, Fault>;
     fn snapshot(&mut self) -> Result<Bytes, Fault>;
     fn save_model(&mut self, lease: &Lease) -> Result<Remainder, Fault>;

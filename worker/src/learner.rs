@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Instant};
 
 use bytes::Bytes;
-use fieldmark_cnn::{BOX_OUTPUTS, Gradient, Position, Replica, Sum};
+use fieldmark_cnn::{BOX_OUTPUTS, Classifier, Gradient, Position, Replica, Sum};
 use fieldmark_common::{
     Blob, Digest,
     batches::{Batches, deal},
@@ -11,7 +11,7 @@ use fieldmark_common::{
     job::Spent,
     layout,
     model::{DetectorCard, ModelCard},
-    settings::TrainSettings,
+    settings::{Boxes, TrainSettings},
     task::Origin,
 };
 use rayon::prelude::*;
@@ -22,7 +22,9 @@ use crate::{
     feed::Feed,
     loader::{Crops, Loader},
     machine::{Lease, Machine, Remainder},
-    network, rate, tree,
+    network,
+    predict::{Photo, probabilities, top5},
+    rate, tree,
 };
 
 pub struct NetworkLearner {
@@ -33,6 +35,8 @@ pub struct NetworkLearner {
     feed: Feed,
     replica: Replica,
     head_start: Option<Run>,
+    /// Of the replica as it stands, from one part of the validation pictures to the next.
+    classifier: Option<Classifier>,
 }
 
 /// Lanes that go through a round side by side.
@@ -82,6 +86,7 @@ impl NetworkLearner {
             feed: Feed::new(&machine, loader, replica.is_on_gpus()),
             replica,
             head_start: None,
+            classifier: None,
             machine,
         })
     }
@@ -248,12 +253,37 @@ impl Learner for NetworkLearner {
 
     fn assemble(&self, pieces: Vec<Bytes>) -> Result<Sum, Fault> {
         let pieces = Vec::from_iter(pieces.iter().map(|piece| &piece[..]));
-        Ok(self.machine.compute(|| self.replica.read_gradient(&pieces))?.into())
+        let Self { machine, replica, .. } = self;
+        Ok(machine.compute(|| replica.read_gradient(&pieces))?.into())
     }
 
     fn apply(&mut self, total: &Sum) -> Result<(), Fault> {
         let rate = self.rate(self.round());
+        self.classifier = None;
         Ok(self.machine.compute(|| self.replica.apply(total, rate))?)
+    }
+
+    fn validate(&mut self, part: Range<u64>) -> Result<u64, Fault> {
+        let Self { machine, settings, feed: Feed { loader, .. }, replica, classifier, .. } = self;
+        machine.compute(|| {
+            let spec = network::network_spec(settings, loader.classes().len());
+            let classifier = match classifier {
+                Some(classifier) => classifier,
+                none => none.insert(Classifier::load(&spec, &machine.devices, &replica.model()?)?),
+            };
+            let (pictures, mut right) = (loader.validation(machine, part)?, 0);
+            for pictures in pictures.chunks(classifier.images_in_a_pass().div_ceil(2)) {
+                let photos = Vec::from_iter(pictures.iter().map(|(sample, jpeg)| Photo {
+                    image: &sample.image,
+                    jpeg,
+                    object: sample.packed_box().filter(|_| settings.view_boxes() != Boxes::None),
+                }));
+                let rows = probabilities(classifier, settings.crop(), &photos)?;
+                let guesses = rows.iter().map(|row| top5(row).first().copied()).zip(pictures);
+                right += guesses.filter(|(guess, (sample, _))| *guess == sample.label).count();
+            }
+            Ok(right as u64)
+        })
     }
 
     fn digest(&mut self) -> Result<Digest, Fault> {

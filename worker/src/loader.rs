@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fieldmark_cnn::{Edges, Lane, Targets};
 use fieldmark_common::{
     batches::Batches,
-    dataset::{Dataset, Sample},
+    dataset::{Dataset, Sample, Selection, Split},
     labels::LabelIndex,
     settings::{Boxes, TrainSettings},
     task::Origin,
@@ -31,6 +31,7 @@ pub struct Loader {
     settings: TrainSettings,
     shards: Shards,
     generations: Vec<order::Generation>,
+    validation: Vec<u32>,
     /// The orders of the epochs at hand.
     orders: BTreeMap<u64, Vec<u32>>,
 }
@@ -64,7 +65,10 @@ impl Loader {
         let detected = detected.transpose()?.unwrap_or_default();
         for sample in &mut dataset.samples {
             let given = sample.object.filter(|_| settings.boxes != Boxes::None);
-            sample.object = given.or_else(|| detected.get(&sample.fingerprint).copied());
+            let detected = detected.get(&sample.fingerprint).copied();
+            // Like the test, validation goes by the detector.
+            let is_trained_on = sample.split == Split::Train;
+            sample.object = if is_trained_on { given.or(detected) } else { detected.or(given) };
         }
         let shard = |&id: &u32| dataset.samples[id as usize].shard;
         let generation = |id: &u32| dataset.manifest.shards[shard(id) as usize].generation;
@@ -76,6 +80,7 @@ impl Loader {
             for_boxes: origin.pictures.are_boxed(),
             batches: Batches::new(ids.len() as u64, &settings),
             settings,
+            validation: dataset.select(Selection::Labelled(Split::Validation)),
             shards: Shards::new(dataset),
             generations,
             orders: BTreeMap::new(),
@@ -84,6 +89,19 @@ impl Loader {
 
     pub fn classes(&self) -> &[String] {
         &self.shards.dataset.manifest.classes
+    }
+
+    /// Some of the validation pictures, each with its JPEG.
+    pub fn validation(
+        &mut self,
+        machine: &Machine,
+        part: Range<u64>,
+    ) -> Result<Vec<(&Sample, Bytes)>, Fault> {
+        let ids = self.validation.get(part.start as usize..part.end as usize);
+        let ids = ids.ok_or(Fault::OutOfStep)?;
+        // As no lane, so that the next round lets their shards go.
+        self.shards.want(machine, u64::MAX, ids);
+        self.shards.read(machine, ids)
     }
 
     /// [Prepares](Self::prepare) the lanes of a task that are new, and lets the shards of all others go.

@@ -11,7 +11,7 @@ use fieldmark_common::{
     model::{ClassifierCard, ModelCard, SvmCard},
     settings::Boxes,
 };
-use fieldmark_imaging::PixelBox;
+use fieldmark_imaging::{CropSpec, PixelBox};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ pub struct Photo<'a> {
     /// For messages.
     pub image: &'a str,
     pub jpeg: &'a [u8],
-    /// Its annotated box, in its own pixels.
+    /// In its own pixels.
     pub object: Option<PixelBox>,
 }
 
@@ -190,7 +190,16 @@ impl Network {
         let mut classified = Vec::new();
         for photos in photos.chunks(self.classifier.images_in_a_pass().div_ceil(2)) {
             let found = self.detect(photos)?;
-            let rows = self.probabilities(photos, &found)?.into_iter().zip(found);
+            let boxed = Vec::from_iter(photos.iter().zip(&found).map(|(photo, found)| {
+                let object = match self.boxes {
+                    Boxes::Annotations => photo.object,
+                    Boxes::Detected => found.map(|found| found.object),
+                    Boxes::None => None,
+                };
+                Photo { object, ..*photo }
+            }));
+            let rows = probabilities(&mut self.classifier, self.card.settings.crop(), &boxed)?;
+            let rows = rows.into_iter().zip(found);
             classified
                 .extend(rows.map(|(probabilities, found)| Classified { probabilities, found }));
         }
@@ -208,33 +217,24 @@ impl Network {
         };
         photos.iter().zip(findings).map(found).collect()
     }
+}
 
-    /// `[photos, classes]`
-    fn probabilities(
-        &mut self,
-        photos: &[Photo],
-        found: &[Option<Found>],
-    ) -> Result<Vec<Vec<f32>>, Fault> {
-        let (spec, boxes) = (self.card.settings.crop(), self.boxes);
-        let views = photos.par_iter().zip(found).map(|(photo, found)| {
-            let object = match boxes {
-                Boxes::Annotations => photo.object,
-                Boxes::Detected => found.map(|found| found.object),
-                Boxes::None => None,
-            };
-            let mut views = Vec::new();
-            let count =
-                with_cropper(|cropper| cropper.test_views(spec, photo.jpeg, object, &mut views));
-            Ok((count.map_err(Fault::in_picture(photo.image))?, views))
-        });
-        let (counts, views): (Vec<usize>, Vec<Vec<u8>>) = views.collect::<Result<_, Fault>>()?;
-        let logits = network::outputs(&mut self.classifier, spec, &views.concat())?;
-        let mut rows = logits.chunks(self.card.classes.len());
-        Ok(counts
-            .into_iter()
-            .map(|count| mean_softmax(&Vec::from_iter(rows.by_ref().take(count))))
-            .collect())
-    }
+/// `[photos, classes]`, from the test views around each photo's box.
+pub fn probabilities(
+    classifier: &mut Classifier,
+    spec: CropSpec,
+    photos: &[Photo],
+) -> Result<Vec<Vec<f32>>, Fault> {
+    let views = photos.par_iter().map(|&Photo { image, jpeg, object }| {
+        let mut views = Vec::new();
+        let count = with_cropper(|cropper| cropper.test_views(spec, jpeg, object, &mut views));
+        Ok((count.map_err(Fault::in_picture(image))?, views))
+    });
+    let (counts, views): (Vec<usize>, Vec<Vec<u8>>) = views.collect::<Result<_, Fault>>()?;
+    let logits = network::outputs(classifier, spec, &views.concat())?;
+    let mut rows = logits.chunks(logits.len() / counts.iter().sum::<usize>());
+    let mean = |count| mean_softmax(&Vec::from_iter(rows.by_ref().take(count)));
+    Ok(counts.into_iter().map(mean).collect())
 }
 
 /// `[views, classes]` to `[classes]`.

@@ -65,6 +65,11 @@ impl<L: Learner> Trainer<L> {
         match action {
             Action::CatchUp => Ok(finished(Output::CaughtUp)),
             Action::Compute(compute) => self.compute(exchange, lease, compute).await,
+            Action::Validate(part) => {
+                let right = self.learner.validate(part)?;
+                self.timed_until = Instant::now();
+                Ok(finished(Output::Validated(right)))
+            }
             Action::SaveCheckpoint => {
                 let key = layout::checkpoint(&lease.job, lease.task, self.learner.round());
                 Ok(machine::write(&exchange.store, vec![(key, self.learner.snapshot()?)]))

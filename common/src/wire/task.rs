@@ -9,7 +9,9 @@ use super::{Invalid, parse, required, unknown};
 use crate::{
     Blob,
     dataset::{Pictures, Selection, Split},
-    job::{BoxCounts, DetectorScores, EpochProgress, Labelled, Progress, Scores, Spent},
+    job::{
+        BoxCounts, DetectorScores, EpochProgress, Labelled, Progress, Scores, Spent, Validation,
+    },
     settings::Precision,
     task::{
         Action, Compute, Computed, Detections, Failure, FailureKind, MapWork, Operation, Order,
@@ -38,6 +40,7 @@ macro_rules! wire_struct {
 wire_struct! { Blob { key, checksum } }
 wire_struct! { EpochProgress { images, loss } }
 wire_struct! { Spent { loading, computing, updating } }
+wire_struct! { Validation { epoch, top1 } }
 wire_struct! { TaskId { term, number } }
 wire_struct! {
     Scores { images, top1, top5, mean_class_accuracy, true_boxes, unknown_class_images, detected_boxes }
@@ -222,6 +225,7 @@ impl From<TrainWork> for pb::TrainWork {
             Action::Compute(Compute { lanes, alone, digest }) => {
                 Some(train_work::Action::Compute(pb::Compute { lanes: span(lanes), alone, digest }))
             }
+            Action::Validate(part) => span(part).map(train_work::Action::Validate),
             Action::SaveCheckpoint => Some(train_work::Action::Save(pb::Save::Checkpoint.into())),
             Action::SaveModel => Some(train_work::Action::Save(pb::Save::Model.into())),
         };
@@ -239,6 +243,9 @@ impl TryFrom<pb::TrainWork> for TrainWork {
             None => Action::CatchUp,
             Some(train_work::Action::Compute(pb::Compute { lanes, alone, digest })) => {
                 Action::Compute(Compute { lanes: range("lanes", lanes)?, alone, digest })
+            }
+            Some(train_work::Action::Validate(part)) => {
+                Action::Validate(range("validate", Some(part))?)
             }
             Some(train_work::Action::Save(save)) => match save.try_into() {
                 Ok(pb::Save::Checkpoint) => Action::SaveCheckpoint,
@@ -321,6 +328,7 @@ impl From<Report> for pb::Report {
                 spent: Some(computed.spent.into()),
                 width: computed.width,
             }),
+            Ok(Output::Validated(right)) => Outcome::Validated(right),
             Ok(Output::Written(written)) => Outcome::Written(pb::Written { blobs: each(written) }),
             Ok(Output::DetectorScores(scores)) => Outcome::DetectorScores(scores.into()),
             Ok(Output::Labelled(Labelled { index, images, failed })) => {
@@ -361,6 +369,7 @@ impl TryFrom<pb::Report> for Report {
                 spent: spent(computed.spent)?,
                 width: computed.width.max(1),
             })),
+            Outcome::Validated(right) => Ok(Output::Validated(right)),
             Outcome::Written(written) => Ok(Output::Written(each(written.blobs))),
             Outcome::DetectorScores(scores) => Ok(Output::DetectorScores(scores.into())),
             Outcome::Collected(pb::Collected { index, images, failed }) => {

@@ -27,7 +27,7 @@ const MAX_ATTEMPTS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Active {
-    name: Name,
+    pub name: Name,
     stage: Option<Box<dyn Stage>>,
     most_workers: u32,
     /// For how long it has had workers, from when it first asked for some.
@@ -64,6 +64,7 @@ impl Active {
         if turn.job().ending.is_none()
             && let Some(pieces) = self.stage.as_mut().and_then(|stage| stage.give_up(turn))
         {
+            turn.note_incident("a worker hung".into());
             self.count(turn, Setback { pieces, cause: "its worker hung".into() });
         }
         if let Some(mut stage) =
@@ -173,19 +174,28 @@ impl Active {
         else {
             return;
         };
+        let position = stage.position();
         let Failure { kind, message } = match report.outcome {
             Err(failure) => failure,
             Ok(output) => {
-                return match stage.finished(turn, report.id, output) {
+                match stage.finished(turn, report.id, output) {
+                    Ok(()) if stage.position() > position || stage.is_over(turn.job()) => {
+                        self.trouble = None;
+                        turn.cluster.incidents.moved(turn.cluster.now, &self.name);
+                    }
                     Ok(()) => self.trouble = None,
-                    Err(setback) => self.count(turn, setback),
-                };
+                    Err(setback) => {
+                        turn.note_incident(setback.cause.clone());
+                        self.count(turn, setback);
+                    }
+                }
+                return;
             }
         };
         if matches!(kind, FailureKind::Store | FailureKind::Worker) {
             turn.cluster.rest(worker);
         }
-        let position = stage.position();
+        turn.note_incident(format!("a task failed on worker {}: {message}", worker.0));
         let pieces = stage.failed(turn, report.id, kind);
         match kind {
             FailureKind::Checkpoint => {}
@@ -210,6 +220,7 @@ impl Active {
             _ => "raise --lanes or lower --batch or --size",
         };
         let cause = format!("its worker died or fell silent; if it ran out of memory, {remedy}");
+        turn.note_incident(format!("worker {} died or fell silent", worker.0));
         let pieces = stage.lose(turn, worker);
         self.count(turn, Setback { pieces, cause });
     }
@@ -229,6 +240,10 @@ impl Active {
             Some(2..) => self.paused_until = turn.cluster.now + PAUSE,
             _ => {}
         }
+    }
+
+    pub fn workers(&self) -> u32 {
+        self.stage.as_ref().map_or(0, |stage| stage.workers())
     }
 
     pub fn has_unsaved_work(&self) -> bool {

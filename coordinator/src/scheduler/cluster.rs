@@ -13,8 +13,9 @@ use fieldmark_common::{
     settings::Precision,
     task::{Order, Survivor, Task, TaskId, Work},
 };
+use fieldmark_proto as pb;
 
-use super::{Effect, Timestamp, WorkerId};
+use super::{Effect, Timestamp, WorkerId, incidents::Incidents};
 
 /// A worker whose task failed is given no job for this long, and twice as long each further time,
 /// so that one sick machine does not keep interrupting the others.
@@ -51,6 +52,7 @@ pub struct Cluster {
     pub now: Timestamp,
     pub stopping: bool,
     pub effects: Vec<Effect>,
+    pub incidents: Incidents,
     /// How many workers each job may have, by its order.
     pub shares: BTreeMap<u64, usize>,
     workers: BTreeMap<WorkerId, Worker>,
@@ -58,12 +60,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(term: u64, ledger: Ledger) -> Self {
+    pub fn new(term: u64, ledger: Ledger, incidents: Incidents) -> Self {
         Self {
             ledger,
             now: Timestamp::ZERO,
             stopping: false,
             effects: Vec::new(),
+            incidents,
             shares: BTreeMap::new(),
             workers: BTreeMap::new(),
             last_task: TaskId { term, number: 0 },
@@ -140,6 +143,16 @@ impl Cluster {
             .map(|(&id, worker)| (id, worker))
     }
 
+    /// `name` gives that of the job with an order.
+    pub fn describe_workers(&self, name: impl Fn(u64) -> Option<String>) -> Vec<pb::WorkerStatus> {
+        Vec::from_iter(self.workers.iter().map(|(id, worker)| pb::WorkerStatus {
+            id: id.0,
+            device: worker.device.clone(),
+            job: worker.job.and_then(&name),
+            draining: worker.is_draining,
+        }))
+    }
+
     pub fn silent_for(&self, lease: Duration) -> Vec<WorkerId> {
         self.such_that(|worker| worker.heard + lease < self.now).map(|(id, _)| id).collect()
     }
@@ -214,6 +227,10 @@ impl Turn<'_> {
 
     pub fn record(&mut self, change: Change) {
         self.cluster.record(Record::Changed { job: self.name.clone(), change });
+    }
+
+    pub fn note_incident(&mut self, cause: String) {
+        self.cluster.incidents.add(self.cluster.now, self.name, cause);
     }
 
     pub fn share(&self) -> usize {

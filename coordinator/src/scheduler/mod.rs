@@ -10,7 +10,9 @@
 mod active;
 mod cluster;
 mod errands;
+mod incidents;
 mod mapping;
+mod overview;
 mod plan;
 mod refusal;
 mod shares;
@@ -34,9 +36,13 @@ use fieldmark_common::{
 };
 use fieldmark_proto as pb;
 
-use self::{active::Active, cluster::Cluster, errands::Errands, refusal::MAX_UNFINISHED};
+use self::{
+    active::Active, cluster::Cluster, errands::Errands, incidents::Incidents,
+    refusal::MAX_UNFINISHED,
+};
 pub use self::{
     errands::{Answer, ErrandId},
+    overview::{SHOWN_JOBS, recorded_overview},
     refusal::Refusal,
     status::recorded_status,
 };
@@ -133,9 +139,13 @@ impl Scheduler {
         let term = ledger.term.as_ref().expect("a coordinator records its term first");
         let unfinished = ledger.jobs.iter().filter(|(_, job)| job.ending.is_none());
         let adopted = unfinished.filter(|_| !term.embedded);
+        let mut incidents = Incidents::default();
+        for (name, _) in adopted.clone().filter(|(_, job)| job.has_started()) {
+            incidents.add(Timestamp::ZERO, name, "its coordinator was replaced".into());
+        }
         let active = adopted.map(|(name, job)| (job.order, Active::new(name.clone()))).collect();
         Self {
-            cluster: Cluster::new(term.number, ledger),
+            cluster: Cluster::new(term.number, ledger, incidents),
             active,
             errands: Errands::default(),
             shared_at: Timestamp::ZERO,

@@ -26,7 +26,12 @@ pub const MAX_UNFINISHED: usize = 2000;
 
 impl Refusal {
     pub(super) fn unless_same(name: &Name, known: &Job, new: &JobSpec) -> Result<(), Self> {
-        if known.spec == *new {
+        // Validation follows from the dataset, but jobs from before there was any have none.
+        let mut alike = new.clone();
+        if let (JobSpec::Train(old), JobSpec::Train(new)) = (&known.spec, &mut alike) {
+            new.validation = old.validation;
+        }
+        if known.spec == alike {
             return Ok(());
         }
         Err(Self::Differs { job: name.clone(), differences: differences(&known.spec, new) })

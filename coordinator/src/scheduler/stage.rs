@@ -24,6 +24,10 @@ pub enum Piece {
         round: u64,
         piece: u64,
     },
+    Validate {
+        round: u64,
+        start: u64,
+    },
     Save {
         round: u64,
     },

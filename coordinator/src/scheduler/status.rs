@@ -99,7 +99,12 @@ fn checkpoint_step(job: &Job) -> Option<u64> {
 
 fn training(job: &Job) -> pb::TrainingSummary {
     let weights_sha256 = job.model.as_ref().map(|model| model.weights_sha256.to_string());
-    let mut summary = pb::TrainingSummary { weights_sha256, ..Default::default() };
+    let mut summary = pb::TrainingSummary {
+        weights_sha256,
+        validations: job.validations.iter().map(|&each| each.into()).collect(),
+        best: job.best.map(Into::into),
+        ..Default::default()
+    };
     let mut steps = 0;
     if let JobSpec::Train(spec) = &job.spec {
         let TrainSettings { batch, sync_every, lr, .. } = spec.settings;

@@ -2,6 +2,7 @@ mod pipeline;
 mod scale;
 mod storm;
 mod svm;
+mod watching;
 mod world;
 
 use std::time::Duration;

@@ -5,12 +5,15 @@
 
 use std::time::Duration;
 
-use fieldmark_common::task::{Failure, FailureKind, Report};
+use fieldmark_common::{
+    spec::JobSpec,
+    task::{Failure, FailureKind, Report},
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 
 use super::{
     pipeline, svm,
-    world::{World, job, wide},
+    world::{World, job, validated, wide},
 };
 use crate::scheduler::{Effect, Event, OptionChanges, WorkerId};
 
@@ -25,6 +28,8 @@ fn ten_thousand_storms_end_with_the_calm_results() {
                 World::with(pipeline::jobs(), workers, 1)
             } else if seed % 4 == 1 {
                 World::with(wide(), workers + 4, 1)
+            } else if seed % 4 == 2 {
+                World::with(vec![(job(), JobSpec::Train(validated()))], workers, 1)
             } else {
                 World::new(workers, 1)
             };

@@ -56,15 +56,21 @@ pub fn spec() -> TrainSpec {
     TrainSpec {
         pictures: pictures(Selection::Labelled(Split::Train), 201),
         test: Some(pictures(Selection::Labelled(Split::Test), 300)),
+        validation: None,
         boxes: None,
         is_run: false,
         settings: settings.try_into().unwrap(),
     }
 }
 
-/// The same in 11 rounds of 6 lanes, which enough workers reduce piece by piece.
+/// The same, with three parts of validation pictures.
+pub fn validated() -> TrainSpec {
+    TrainSpec { validation: Some(pictures(Selection::Labelled(Split::Validation), 300)), ..spec() }
+}
+
+/// That in 11 rounds of 6 lanes, which enough workers reduce piece by piece.
 pub fn wide() -> Vec<(Name, JobSpec)> {
-    let mut spec = spec();
+    let mut spec = validated();
     (spec.settings.lanes, spec.settings.sync_every) = (6, 2);
     vec![(job(), JobSpec::Train(spec))]
 }
@@ -83,6 +89,12 @@ impl Replica {
         (0..PIECES).map(piece).collect()
     }
 
+    /// Of some validation pictures. The middle of the job does best.
+    fn right(&self, part: Range<u64>) -> u64 {
+        let odds = if (8..16).contains(&self.round) && self.round != 11 { 9 } else { 4 };
+        part.filter(|picture| mix((self.weights, picture)) % 10 < odds).count() as u64
+    }
+
     fn apply(&mut self, gradient: Vec<u64>) {
         *self = Self { round: self.round + 1, weights: mix((self.weights, gradient)) };
     }
@@ -93,12 +105,25 @@ fn digest(weights: u64) -> Digest {
 }
 
 /// What one machine gets with no scheduler at all.
-fn expected_weights(batches: Batches) -> String {
-    let mut replica = Replica::default();
+fn expected(spec: &TrainSpec) -> (String, Vec<pb::Validation>) {
+    let (batches, mut replica) = (spec.batches(), Replica::default());
+    let (mut validations, mut best) = (Vec::new(), (0, 0));
     for round in 0..batches.rounds() {
         replica.apply(replica.gradient(0..batches.lanes_of(round)));
+        let steps = batches.steps_of(round);
+        match spec.validation {
+            None => best.1 = replica.weights,
+            Some(Pictures { count, .. })
+                if batches.epoch(steps.end) > batches.epoch(steps.start) =>
+            {
+                let (epoch, right) = (batches.epoch(steps.end) as u32, replica.right(0..count));
+                validations.push(pb::Validation { epoch, top1: right as f64 / count as f64 });
+                best = if right >= best.0 { (right, replica.weights) } else { best };
+            }
+            Some(_) => {}
+        }
     }
-    digest(replica.weights).to_string()
+    (digest(best.1).to_string(), validations)
 }
 
 #[derive(Default)]
@@ -224,7 +249,8 @@ impl World {
     fn delete(&mut self, is_deleted: impl Fn(&str) -> bool) {
         self.objects.retain(|key, _| !is_deleted(key));
         for job in self.ledger.jobs.values() {
-            let checkpoints = job.checkpoints.iter().map(|checkpoint| &checkpoint.blob);
+            let checkpoints = job.checkpoints.iter().chain(&job.best_checkpoint);
+            let checkpoints = checkpoints.map(|checkpoint| &checkpoint.blob);
             for blob in
                 checkpoints.chain(job.parts.values().flat_map(|parts| parts.values().flatten()))
             {
@@ -291,7 +317,11 @@ impl World {
         assert_eq!(status.state(), pb::JobState::Done, "{status:?}");
         let training = status.training.as_ref().unwrap();
         let JobSpec::Train(spec) = &self.ledger.jobs[&job()].spec else { panic!("it trains") };
-        assert_eq!(training.weights_sha256(), expected_weights(spec.batches()));
+        let (weights, validations) = expected(spec);
+        assert_eq!(
+            (training.weights_sha256(), &training.validations),
+            (&weights[..], &validations)
+        );
         assert_eq!((training.images, status.scores.unwrap().images), (603, 300));
         assert!(self.objects.keys().all(|key| key.ends_with(".json")), "{:?}", self.objects);
         status
@@ -413,6 +443,7 @@ impl World {
         let Replica { round, weights } = replica;
         let output = match work.action {
             Action::CatchUp => Output::CaughtUp,
+            Action::Validate(part) => Output::Validated(replica.right(part)),
             Action::SaveCheckpoint => Output::Written(vec![self.write(
                 layout::checkpoint(&task.job, task.id, round),
                 weights,

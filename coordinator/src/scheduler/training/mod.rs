@@ -4,6 +4,7 @@
 //! out with the next round's tasks. Rounds are not logged; checkpoints are.
 //!
 //! - Lanes are dealt by the members' [`pace`], and members that would slow the job are left out.
+//! - After each epoch the members score the [`validation`] pictures, and the best epoch is kept.
 //! - A lost member's lanes go to the others, who hold the same state.
 //! - A newcomer loads a checkpoint and replays the updates since, while the others carry on.
 //! - A member that must leave does so between rounds. The last ones first write a checkpoint.
@@ -19,12 +20,14 @@ mod members;
 mod pace;
 mod round;
 mod surplus;
+mod validation;
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use fieldmark_common::{
     Blob,
     batches::{Batches, deal},
+    dataset::Pictures,
     job::{Checkpoint, Job, Progress, TrainedModel},
     ledger::Change,
     spec::TrainSpec,
@@ -34,7 +37,7 @@ use fieldmark_common::{
 };
 use fieldmark_proto as pb;
 
-use self::{history::History, members::Member, pace::Pace, round::Round};
+use self::{history::History, members::Member, pace::Pace, round::Round, validation::Validating};
 use super::{
     Effect, Timestamp, WorkerId,
     cluster::{Cluster, Turn, Unwanted},
@@ -57,6 +60,8 @@ enum Duty {
     Act(Action),
     /// These pieces of the round's uploads.
     Reduce(Range<u64>),
+    /// A checkpoint of the best epoch so far.
+    SaveBest,
 }
 
 impl Lease {
@@ -83,6 +88,8 @@ pub struct Training {
     leases: BTreeMap<TaskId, Lease>,
     history: History,
     round: Option<Round>,
+    validation: Option<Pictures>,
+    validating: Option<Validating>,
     pending: Option<Pending>,
     /// When the last checkpoint was asked for, or training last started.
     saved_at: Timestamp,
@@ -124,6 +131,8 @@ impl Training {
             leases: BTreeMap::new(),
             history: History::starting_at(saved_round(job)),
             round: None,
+            validation: spec.validation,
+            validating: None,
             pending: None,
             saved_at: now,
             progress: saved_progress(job),
@@ -146,8 +155,7 @@ impl Training {
         }
         if round == self.batches.rounds() {
             if !self.leases.values().any(|lease| lease.is(Action::SaveModel)) {
-                let worker = self.ready_members()[0];
-                self.assign(turn, worker, Action::SaveModel);
+                self.save_model(turn);
             }
             return;
         }
@@ -182,6 +190,18 @@ impl Training {
         let compares = !alone && (saves || round + 1 == self.batches.rounds());
         self.round =
             Some(Round::new(self.batches.lanes_of(round), alone, compares, turn.cluster.now));
+    }
+
+    /// From a member's replica, which is first put back to the best epoch if that is not the last.
+    fn save_model(&mut self, turn: &mut Turn) {
+        let worker = self.ready_members()[0];
+        let Some(Checkpoint { round, blob, progress }) = turn.job().best_checkpoint.clone() else {
+            return self.assign(turn, worker, Action::SaveModel);
+        };
+        let origin = Some(Origin { checkpoint: Some(blob), progress, ..self.origin.clone() });
+        let work = TrainWork { origin, updates: Vec::new(), round, action: Action::SaveModel };
+        let (task, duty) = (turn.assign(worker, Work::Train(work)), Duty::Act(Action::SaveModel));
+        self.leases.insert(task, Lease { worker, reads_from: None, duty, dealt: turn.cluster.now });
     }
 
     fn deal_lanes(&mut self, turn: &mut Turn) {
@@ -231,6 +251,10 @@ impl Training {
     }
 
     fn assign(&mut self, turn: &mut Turn, worker: WorkerId, action: Action) {
+        self.assign_as(turn, worker, action.clone(), Duty::Act(action));
+    }
+
+    fn assign_as(&mut self, turn: &mut Turn, worker: WorkerId, action: Action, duty: Duty) {
         let member = self.members.get_mut(&worker).expect("only members get tasks");
         let (position, round) = (member.position, self.history.round());
         let applies_own = matches!(action, Action::Compute(Compute { alone: true, .. }));
@@ -239,14 +263,11 @@ impl Training {
             origin: member.origin.take(),
             updates: self.history.since(position),
             round,
-            action: action.clone(),
+            action,
         };
         let reads_from = (position < round).then_some(position);
         let task = turn.assign(worker, Work::Train(work));
-        self.leases.insert(
-            task,
-            Lease { worker, reads_from, duty: Duty::Act(action), dealt: turn.cluster.now },
-        );
+        self.leases.insert(task, Lease { worker, reads_from, duty, dealt: turn.cluster.now });
     }
 
     fn collect(
@@ -305,6 +326,7 @@ impl Training {
             turn.cluster.effects.push(Effect::Delete(unproven.key()));
         }
         self.left_out.clear();
+        self.validating = None;
         self.progress.epochs = saved_progress(turn.job()).epochs;
     }
 }
@@ -312,7 +334,7 @@ impl Training {
 impl Stage for Training {
     fn advance(&mut self, turn: &mut Turn) {
         self.adopt(turn);
-        if self.round.is_none() {
+        if self.round.is_none() && !self.validate(turn) {
             self.open_round(turn);
         }
         self.deal_lanes(turn);
@@ -353,6 +375,14 @@ impl Stage for Training {
                 self.pending.as_mut().expect("a checkpoint's task has one pending").blob =
                     blobs.pop();
             }
+            (Duty::Act(Action::Validate(part)), Output::Validated(right))
+                if right <= part.end - part.start =>
+            {
+                self.validating().collect(part, right)
+            }
+            (Duty::SaveBest, Output::Written(mut blobs)) if blobs.len() == 1 => {
+                self.keep_best(turn, blobs.remove(0))
+            }
             (Duty::Act(Action::SaveModel), Output::Model { card, weights_sha256 }) => {
                 let progress = self.progress.clone();
                 turn.record(Change::Trained(TrainedModel { card, weights_sha256, progress }));
@@ -371,18 +401,22 @@ impl Stage for Training {
     fn failed(&mut self, turn: &mut Turn, task: TaskId, kind: FailureKind) -> Vec<Piece> {
         let lease @ &Lease { worker, reads_from, .. } = &self.leases[&task];
         // Only the upload can have failed, and this may be the only replica.
-        let only_saves = (lease.is(Action::SaveCheckpoint) || lease.is(Action::SaveModel))
-            && reads_from.is_none();
-        if only_saves && kind == FailureKind::Store {
+        let saves = matches!(
+            lease.duty,
+            Duty::SaveBest | Duty::Act(Action::SaveCheckpoint | Action::SaveModel)
+        );
+        if saves && reads_from.is_none() && kind == FailureKind::Store {
             self.pending.take_if(|_| lease.is(Action::SaveCheckpoint));
             self.leases.remove(&task);
             return Vec::new();
         }
         let round = self.members[&worker].loaded;
-        if kind == FailureKind::Checkpoint
-            && turn.job().checkpoints.iter().any(|kept| kept.round == round)
-        {
-            turn.record(Change::CheckpointRejected { round });
+        if kind == FailureKind::Checkpoint {
+            if lease.is(Action::SaveModel) && turn.job().best_checkpoint.is_some() {
+                turn.record(Change::BestRejected);
+            } else if turn.job().checkpoints.iter().any(|kept| kept.round == round) {
+                turn.record(Change::CheckpointRejected { round });
+            }
         }
         self.evict(turn, worker)
     }
@@ -413,7 +447,11 @@ impl Stage for Training {
                     pieces
                         .extend(self.pending.take().map(|lost| Piece::Save { round: lost.round }));
                 }
-                Duty::Act(Action::SaveModel) => pieces.push(Piece::Save { round }),
+                Duty::Act(Action::Validate(part)) => {
+                    pieces.push(Piece::Validate { round, start: part.start });
+                    self.validating.as_mut().expect("leased pictures have one").undealt.push(part);
+                }
+                Duty::SaveBest | Duty::Act(Action::SaveModel) => pieces.push(Piece::Save { round }),
             }
         }
         if self.members.is_empty() {
@@ -424,9 +462,12 @@ impl Stage for Training {
 
     fn give_up(&mut self, turn: &mut Turn) -> Option<Vec<Piece>> {
         // A save in the background holds up nothing. A load does not either, but pins the history.
+        // Rounds say nothing of how long validation takes.
         let is_overdue = |lease: &&Lease| match lease.duty {
             Duty::Act(Action::SaveCheckpoint) => false,
-            Duty::Act(Action::CatchUp) => turn.cluster.now > lease.dealt + Patience::FIRST,
+            Duty::SaveBest | Duty::Act(Action::CatchUp | Action::Validate(_)) => {
+                turn.cluster.now > lease.dealt + Patience::FIRST
+            }
             _ => self.patience.is_spent(lease.dealt, turn.cluster.now),
         };
         let worker = self.leases.values().find(is_overdue)?.worker;
