@@ -38,7 +38,7 @@ pub async fn credentials(store: &Store, args: CredentialsArgs) -> Result<Answer>
         let text =
             tokens.iter().map(|(token, scope)| format!("{}  {scope}\n", id(token))).collect();
         return Ok(Answer::new(json!({ "credentials": listed }), text)
-            .then("credentials --out DIR, or --revoke ID"));
+            .then("credentials --out DIR  # or --revoke ID"));
     };
     // The text is not repeated, since it may be the secret itself.
     let (token, _) = tokens
@@ -89,5 +89,5 @@ async fn make(store: &Store, scope: Scope, folder: &Path) -> Result<Answer> {
         folder.display(),
         term.address
     );
-    Ok(Answer::new(json, text).then(format!("credentials --revoke {id} withdraws the token")))
+    Ok(Answer::new(json, text).then(format!("credentials --revoke {id}  # withdraws the token")))
 }

@@ -15,7 +15,8 @@ use crate::{
 
 pub async fn pack(store: &Store, args: PackArgs) -> Result<Answer> {
     let PackArgs { source, name } = args;
-    let next = format!("inspect {name} --sheet {name}.jpg, or fieldmark train {name} --name NAME");
+    let next =
+        format!("inspect {name} --sheet {name}.jpg  # or: fieldmark train {name} --name NAME");
     let summary = pack_with_progress(store, source.request(name)).await?;
     Ok(Answer::new(json!(summary), summary.to_string()).then(next))
 }
@@ -33,8 +34,10 @@ pub async fn inspect(store: &Store, args: InspectArgs) -> Result<Answer> {
     let InspectArgs { dataset, out, sheet } = args;
     let found = fieldmark_pack::inspect(store, &dataset, out.as_deref(), sheet.as_deref()).await?;
     let next = match sheet {
-        Some(sheet) => format!("train {dataset} --name NAME, once {} looks right", sheet.display()),
-        None => format!("inspect {dataset} --sheet {dataset}.jpg draws pictures with their boxes"),
+        Some(sheet) => format!("train {dataset} --name NAME  # once {sheet:?} looks right"),
+        None => {
+            format!("inspect {dataset} --sheet {dataset}.jpg  # draws pictures with their boxes")
+        }
     };
     Ok(Answer::new(json!(found), found.to_string()).then(next))
 }
@@ -52,5 +55,5 @@ pub async fn remove_features(store: &Store, name: Name) -> Result<Answer> {
     let bytes = dataset::remove_features(store, &name, Log::open(store).await?.ledger()).await?;
     let text = format!("Removed the features of {name}: {}.", indicatif::HumanBytes(bytes));
     Ok(Answer::new(json!({ "removed": [name], "bytes": bytes }), text)
-        .then(format!("train-svm {name} --name NAME computes them again")))
+        .then(format!("train-svm {name} --name NAME  # computes them again")))
 }

@@ -110,7 +110,7 @@ pub fn next_command(job: &pb::JobStatus) -> String {
         }
         (pb::JobState::Done, _) => format!("report {name}"),
         (pb::JobState::Failed | pb::JobState::Cancelled, _) => format!("resume {name}"),
-        _ => format!("wait {name}, or fieldmark watch"),
+        _ => format!("wait {name}  # or: fieldmark watch"),
     }
 }
 

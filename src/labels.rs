@@ -20,7 +20,7 @@ use serde_json::json;
 use crate::{
     args::{CorrectArgs, ExportLabelsArgs, LabelArgs},
     follow,
-    output::{Answer, plural},
+    output::{Answer, plural, quoted},
 };
 
 pub async fn label(store: &Store, args: LabelArgs) -> Result<Answer> {
@@ -54,7 +54,7 @@ pub async fn export(
     off_runtime(move || fieldmark_pack::write_labels(&labels, format, &path)).await?;
     let text = format!("Wrote the labels of {} to {}", plural(images, "image"), out.display());
     let next = match format {
-        Format::Csv => format!("correct {job} {}, once you have corrected it", out.display()),
+        Format::Csv => format!("correct {job} {}  # once you have corrected it", quoted(&out)),
         _ => format!("train DATASET --boxes {job} --name NAME"),
     };
     let json = json!({ "job": job, "images": images, "out": out.to_string_lossy() });

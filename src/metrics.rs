@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     jobs,
-    output::{Answer, plural},
+    output::{Answer, plural, quoted},
 };
 
 #[derive(Message)]
@@ -42,6 +42,10 @@ struct Scalar {
 
 pub async fn metrics(store: &Store, name: Name, out: &Path) -> Result<Answer> {
     let job = jobs::current(store, name.clone()).await?;
+    ensure!(
+        job.kind != "evaluate",
+        "{name} is a test; ask for the metrics of the job that trained its model"
+    );
     let training = job.training.unwrap_or_default();
     let epochs = training.epoch_losses.len() as u32;
     ensure!(
@@ -74,7 +78,7 @@ pub async fn metrics(store: &Store, name: Name, out: &Path) -> Result<Answer> {
     fs::create_dir_all(&folder)
         .and_then(|()| fs::write(&file, bytes))
         .map_err(|cause| anyhow!("cannot write {}: {cause}", file.display()))?;
-    let (epochs, out) = (plural(epochs, "epoch"), out.display());
+    let (epochs, out) = (plural(epochs, "epoch"), quoted(out));
     let text = format!("Wrote {epochs} to {}.\nNext: tensorboard --logdir {out}", file.display());
     Ok(Answer::new(json!({ "job": name, "file": file.to_string_lossy() }), text))
 }

@@ -1,6 +1,6 @@
 //! What a command prints, for people or as JSON, and its exit status.
 
-use std::io::Write;
+use std::{io::Write, path::Path};
 
 use fieldmark_common::wire::Invalid;
 use fieldmark_proto as pb;
@@ -63,6 +63,11 @@ fn print(text: &str) {
     if !text.is_empty() {
         let _ = writeln!(std::io::stdout(), "{}", text.trim_end());
     }
+}
+
+/// As one word of a command that can be pasted into a shell.
+pub fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).expect("an argument has no NUL").into_owned()
 }
 
 pub fn plural(count: impl Into<u64>, noun: &str) -> String {

@@ -15,7 +15,7 @@ use crate::{
     export::is_export,
     local,
     models::{Model, as_name},
-    output::{Answer, plural},
+    output::{Answer, plural, quoted},
     progress::Progress,
 };
 
@@ -45,7 +45,7 @@ pub async fn predict(store: &str, args: PredictArgs) -> Result<Answer> {
         text: Vec::from_iter(verdicts.iter().map(as_text)).join("\n"),
         next: Some(match as_name(&args.model) {
             Some(name) if !is_export(&args.model) => format!("export {name} --out DIR"),
-            _ => format!("predict {} FOLDER --json", args.model.display()),
+            _ => format!("predict {} FOLDER --json", quoted(&args.model)),
         }),
         failure: (!skipped.is_empty()).then(|| complaint(&skipped)),
     })

@@ -58,6 +58,11 @@ impl Batches {
         step / self.steps_per_epoch()
     }
 
+    /// Those that are done when `round` starts.
+    pub fn epochs_before(&self, round: u64) -> u32 {
+        self.epoch(self.steps_of(round).start) as u32
+    }
+
     pub fn images_in(&self, step: u64) -> u64 {
         self.batch.min(self.images - step % self.steps_per_epoch() * self.batch)
     }

@@ -61,6 +61,10 @@ pub enum Change {
     Improved(Validation, Option<Checkpoint>),
     /// The best epoch's weights were damaged, so the last epoch's are kept.
     BestRejected,
+    /// Those of later epochs were of weights that cannot be trusted.
+    ValidationsRejected {
+        after: u32,
+    },
     Trained(TrainedModel),
     PartDone {
         stage: usize,
@@ -89,6 +93,9 @@ impl fmt::Display for Change {
                 write!(f, "validated epoch {epoch} at {:.1}%", 100.0 * top1)
             }
             Self::BestRejected => write!(f, "dropped the damaged weights of its best epoch"),
+            Self::ValidationsRejected { after } => {
+                write!(f, "dropped its validations after epoch {after}")
+            }
             Self::Trained(model) => write!(f, "trained to weights {:.12}", model.weights_sha256),
             Self::PartDone { stage, part, .. } => {
                 write!(f, "finished part {part} of stage {stage}")
@@ -202,6 +209,12 @@ impl Job {
             Change::BestRejected => {
                 self.best = self.validations.last().copied();
                 return Vec::from_iter(self.best_checkpoint.take().map(blob));
+            }
+            Change::ValidationsRejected { after } => {
+                self.validations.retain(|validation| validation.epoch <= after);
+                if self.best.take_if(|best| best.epoch > after).is_some() {
+                    return Vec::from_iter(self.best_checkpoint.take().map(blob));
+                }
             }
             Change::Trained(model) => self.model = Some(model),
             Change::PartDone { stage, part, output, seconds } => {

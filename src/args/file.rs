@@ -8,7 +8,7 @@ use toml::{Table, Value};
 use super::Cli;
 
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
-    let (mut words, mut grammar) = (Vec::from_iter(words), Cli::command().ignore_errors(true));
+    let (words, mut grammar) = (Vec::from_iter(words), Cli::command().ignore_errors(true));
     grammar.build();
     // Leniently, since the file may have flags that are required.
     if let Ok(typed) = grammar.try_get_matches_from_mut(&words)
@@ -20,7 +20,17 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Err
         let refuse = |cause| format!("cannot use {}: {cause}\n", path.display());
         let flags = flags.map_err(|cause| clap::Error::raw(ErrorKind::Io, refuse(cause)))?;
         let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-        words.splice(end..end, flags.into_iter().map(OsString::from));
+        let with = |flags: &[OsString]| [&words[..end], flags, &words[end..]].concat();
+        let fits = |flag: &OsString| {
+            let error = Cli::try_parse_from(with(std::slice::from_ref(flag))).err();
+            error.is_none_or(|error| error.kind() != ErrorKind::ArgumentConflict)
+        };
+        let flags = Vec::from_iter(flags.into_iter().map(OsString::from).filter(fits));
+        return Cli::try_parse_from(with(&flags)).inspect_err(|error| {
+            if error.use_stderr() {
+                eprintln!("{} adds the flags {flags:?}.", path.display());
+            }
+        });
     }
     Cli::try_parse_from(words)
 }
@@ -89,7 +99,7 @@ fn word(value: &Value) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::args::Command::{Train, TrainSvm};
+    use crate::args::Command::{Label, Train, TrainSvm};
 
     fn with(file: &str, words: &str) -> Result<Cli, String> {
         let path = tempfile::NamedTempFile::new().unwrap();
@@ -114,6 +124,12 @@ mod tests {
         let TrainSvm(svm) = cli.command else { panic!("it is train-svm") };
         assert_eq!((&cli.store[..], svm.seed, svm.features.len()), ("typed", 4, 2));
         assert!(!svm.run.detach);
+    }
+
+    #[test]
+    fn a_key_gives_way_to_a_typed_flag_that_it_conflicts_with() {
+        let cli = with("detach = true", "label cars --detector a --name b --out c").unwrap();
+        assert!(matches!(cli.command, Label(label) if !label.run.detach));
     }
 
     #[test]

@@ -23,7 +23,11 @@ use serde_json::json;
 
 use self::files::Files;
 pub use self::files::open;
-use crate::{args::ExportArgs, models::Model, output::Answer};
+use crate::{
+    args::ExportArgs,
+    models::Model,
+    output::{Answer, quoted},
+};
 
 pub fn is_export(folder: &Path) -> bool {
     folder.join(files::DESCRIPTION).is_file()
@@ -71,7 +75,7 @@ pub async fn export(store: &Store, args: ExportArgs) -> Result<Answer> {
     let folder = if out == Path::new(name.as_str()) { Path::new(".").join(out) } else { out };
     let json =
         json!({ "job": name, "files": paths, "scores": tested, "scores_without_boxes": alone });
-    Ok(Answer::new(json, text).then(format!("predict {} PHOTO", folder.display())))
+    Ok(Answer::new(json, text).then(format!("predict {} PHOTO", quoted(&folder))))
 }
 
 fn scores(job: &Job) -> Option<Scores> {

@@ -3,7 +3,7 @@
 use fieldmark_common::spec::JobSpec;
 
 use super::world::{World, job, spec, submit, validated};
-use crate::scheduler::{OptionChanges, WorkerId};
+use crate::scheduler::{Event, OptionChanges, WorkerId};
 
 fn validating(workers: usize) -> World {
     World::with(vec![(job(), JobSpec::Train(validated()))], workers, 1)
@@ -27,6 +27,44 @@ fn the_last_epoch_stands_in_for_a_best_one_whose_weights_are_lost() {
     let (kept, last) =
         (world.status().training.unwrap(), World::new(1, 1).finish().training.unwrap());
     assert_eq!((kept.best.unwrap().epoch, kept.weights_sha256), (3, last.weights_sha256));
+}
+
+/// With no checkpoints by the clock.
+fn at_the_end_of(epoch: u64, workers: usize) -> World {
+    let mut world =
+        World::with(vec![(job(), JobSpec::Train(validated()))], workers, workers as u32);
+    let options = OptionChanges { checkpoint_seconds: Some(3600), ..Default::default() };
+    world.tell(Event::Resume { job: job(), options });
+    world.run_until(|world| world.status().step == 7 * epoch);
+    world
+}
+
+#[test]
+fn a_stop_or_a_drain_in_the_middle_of_validation_loses_no_step_and_does_not_wait_for_its_end() {
+    for epoch in [1, 3] {
+        for event in [Event::Stop, Event::Draining(WorkerId(1))] {
+            let mut world = at_the_end_of(epoch, 1);
+            world.tell(event.clone());
+            world.run_until(|world| world.status().workers == 0);
+            let status = world.status();
+            assert_eq!(status.checkpoint_step, Some(7 * epoch));
+            assert_eq!(status.training.unwrap().validations.len() as u64, epoch - 1);
+            if matches!(event, Event::Stop) {
+                assert!(world.scheduler.has_stopped());
+                world.restart(false);
+            }
+            world.add_worker();
+            world.finish();
+        }
+    }
+}
+
+#[test]
+fn an_epoch_of_replicas_that_turn_out_to_differ_is_validated_again() {
+    let mut world = at_the_end_of(1, 2);
+    world.run_until(|world| world.status().step == 9);
+    world.workers.get_mut(&WorkerId(2)).unwrap().replica.as_mut().unwrap().weights ^= 1;
+    world.finish();
 }
 
 #[test]

@@ -52,12 +52,16 @@ impl Training {
         );
     }
 
-    /// Lets the members go that must leave, unless that would lose steps. Then they must save first.
-    pub(super) fn let_go(&mut self, turn: &mut Turn) -> bool {
+    pub(super) fn leaving(&self, turn: &Turn) -> Vec<WorkerId> {
         let ready_first = [true, false]
             .into_iter()
             .flat_map(|ready| self.members.iter().filter(move |(_, member)| member.ready == ready));
-        let leaving = turn.leaving(ready_first.map(|(&worker, _)| worker));
+        turn.leaving(ready_first.map(|(&worker, _)| worker))
+    }
+
+    /// Lets the members go that must leave, unless that would lose steps. Then they must save first.
+    pub(super) fn let_go(&mut self, turn: &mut Turn) -> bool {
+        let leaving = self.leaving(turn);
         let (round, saved) = (self.history.round(), saved_round(turn.job()));
         let is_held =
             self.members.iter().any(|(worker, member)| member.ready && !leaving.contains(worker));
@@ -81,6 +85,14 @@ impl Training {
 
     pub(super) fn has_room(&self) -> bool {
         (self.members.len() as u64) < self.batches.lanes_in(0)
+    }
+
+    /// For work between rounds, which may have to start from a checkpoint.
+    pub(super) fn has_members(&mut self, turn: &mut Turn) -> bool {
+        if self.members.is_empty() {
+            self.admit(turn);
+        }
+        !self.members.is_empty()
     }
 
     pub(super) fn admit(&mut self, turn: &mut Turn) {

@@ -74,11 +74,12 @@ impl Lease {
     }
 }
 
-/// A checkpoint that is published once it is written and its round has proved the weights good.
+/// A checkpoint that is published once it is written, and a round or validation has proved it good.
 struct Pending {
     round: u64,
     progress: Progress,
     blob: Option<Blob>,
+    is_proven: bool,
 }
 
 pub struct Training {
@@ -154,7 +155,9 @@ impl Training {
             (self.saved_at, self.timed_until) = (turn.cluster.now, turn.cluster.now);
         }
         if round == self.batches.rounds() {
-            if !self.leases.values().any(|lease| lease.is(Action::SaveModel)) {
+            if !self.leases.values().any(|lease| lease.is(Action::SaveModel))
+                && self.has_members(turn)
+            {
                 self.save_model(turn);
             }
             return;
@@ -176,10 +179,7 @@ impl Training {
         let due = invites || must_save || turn.cluster.now >= self.saved_at + interval;
         let saves = due && self.pending.is_none() && round > saved;
         if saves {
-            let writer = self.ready_members()[0];
-            self.assign(turn, writer, Action::SaveCheckpoint);
-            self.pending = Some(Pending { round, progress: self.progress.clone(), blob: None });
-            self.saved_at = turn.cluster.now;
+            self.save_checkpoint(turn);
         }
         let positions = self.members.values().map(|member| member.position);
         let reads = self.leases.values().filter_map(|lease| lease.reads_from);
@@ -190,6 +190,15 @@ impl Training {
         let compares = !alone && (saves || round + 1 == self.batches.rounds());
         self.round =
             Some(Round::new(self.batches.lanes_of(round), alone, compares, turn.cluster.now));
+    }
+
+    fn save_checkpoint(&mut self, turn: &mut Turn) {
+        let (writer, round) = (self.ready_members()[0], self.history.round());
+        self.assign(turn, writer, Action::SaveCheckpoint);
+        let progress = self.progress.clone();
+        self.pending = Some(Pending { round, progress, blob: None, is_proven: false });
+        self.saved_at = turn.cluster.now;
+        self.publish_checkpoint(turn);
     }
 
     /// From a member's replica, which is first put back to the best epoch if that is not the last.
@@ -282,6 +291,10 @@ impl Training {
             // The odd one's gradients have gone into every replica since they were last compared.
             tracing::warn!("the workers' weights differ, so all go back to the last checkpoint");
             self.evict_all(turn);
+            let epoch = self.batches.epochs_before(self.history.round());
+            if turn.job().validations.last().is_some_and(|last| last.epoch > epoch) {
+                turn.record(Change::ValidationsRejected { after: epoch });
+            }
             return Err(Setback {
                 pieces: vec![Piece::Agreement { round: saved_round(turn.job()) }],
                 cause: "the workers' weights came to differ; look for faulty memory".into(),
@@ -309,9 +322,14 @@ impl Training {
     }
 
     fn publish_checkpoint(&mut self, turn: &mut Turn) {
-        let proven =
-            |pending: &mut Pending| pending.blob.is_some() && pending.round < self.history.round();
-        if let Some(Pending { round, progress, blob: Some(blob) }) = self.pending.take_if(proven) {
+        let is_ready = |pending: &mut Pending| {
+            pending.is_proven |= pending.round < self.history.round()
+                || self.validating.as_ref().is_some_and(|begun| begun.has_proved(pending.round));
+            pending.is_proven && pending.blob.is_some()
+        };
+        if let Some(Pending { round, progress, blob: Some(blob), .. }) =
+            self.pending.take_if(is_ready)
+        {
             turn.record(Change::Checkpointed(Checkpoint { round, blob, progress }));
         }
     }
@@ -326,7 +344,6 @@ impl Training {
             turn.cluster.effects.push(Effect::Delete(unproven.key()));
         }
         self.left_out.clear();
-        self.validating = None;
         self.progress.epochs = saved_progress(turn.job()).epochs;
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! No round opens until the score is logged, with a copy of the weights if it is the best so far.
 //! So every epoch is scored once, whatever fails, and the model is of the same epoch on any workers.
+//! If all members must leave meanwhile, they write a checkpoint, and the next ones go on from it.
 
 use std::ops::Range;
 
@@ -13,10 +14,11 @@ use fieldmark_common::{
     task::Action,
 };
 
-use super::{Duty, Training};
-use crate::scheduler::cluster::Turn;
+use super::{Duty, Training, saved_round};
+use crate::scheduler::{WorkerId, cluster::Turn};
 
 pub struct Validating {
+    round: u64,
     epoch: u32,
     pictures: u64,
     pub undealt: Vec<Range<u64>>,
@@ -25,15 +27,20 @@ pub struct Validating {
 }
 
 impl Validating {
-    fn new(epoch: u32, pictures: Pictures) -> Self {
+    fn new(round: u64, epoch: u32, pictures: Pictures) -> Self {
         let mut undealt = Vec::from_iter(pictures.parts());
         undealt.reverse();
-        Self { epoch, pictures: pictures.count, undealt, unscored: pictures.count, right: 0 }
+        Self { round, epoch, pictures: pictures.count, undealt, unscored: pictures.count, right: 0 }
     }
 
     pub fn collect(&mut self, part: Range<u64>, right: u64) {
         self.unscored -= part.end - part.start;
         self.right += right;
+    }
+
+    /// Whether the weights of `round` have given finite outputs.
+    pub fn has_proved(&self, round: u64) -> bool {
+        self.round == round && self.unscored < self.pictures
     }
 
     fn score(&self) -> Validation {
@@ -45,12 +52,17 @@ impl Training {
     /// Deals what there is to do between two rounds, and says whether the next must wait.
     pub(super) fn validate(&mut self, turn: &mut Turn) -> bool {
         let round = self.history.round();
-        let epoch = self.batches.epoch(self.batches.steps_of(round).start) as u32;
+        let epoch = self.batches.epochs_before(round);
         let is_due = epoch > turn.job().validations.last().map_or(0, |last| last.epoch);
         let Some(pictures) = self.validation.filter(|_| is_due) else { return false };
-        let validating = self.validating.get_or_insert_with(|| Validating::new(epoch, pictures));
+        if !self.has_members(turn) {
+            return true;
+        }
+        self.validating.take_if(|begun| begun.round != round);
+        let validating =
+            self.validating.get_or_insert_with(|| Validating::new(round, epoch, pictures));
         if validating.unscored > 0 {
-            self.deal_pictures(turn);
+            self.share_pictures(turn);
             return true;
         }
         let score = validating.score();
@@ -65,9 +77,32 @@ impl Training {
         self.validating.is_some()
     }
 
-    /// One part at a time to each member, so that faster ones take more.
-    fn deal_pictures(&mut self, turn: &mut Turn) {
-        for worker in self.ready_members() {
+    /// Among the members that stay. The others leave as soon as that loses nothing.
+    fn share_pictures(&mut self, turn: &mut Turn) {
+        let (round, mut staying, leaving) =
+            (self.history.round(), self.ready_members(), self.leaving(turn));
+        staying.retain(|worker| !leaving.contains(worker));
+        if staying.is_empty() && saved_round(turn.job()) < round {
+            if self.pending.is_none() {
+                self.save_checkpoint(turn);
+            }
+            if !self.validating().has_proved(round) {
+                let members = self.ready_members();
+                self.deal_pictures(turn, &members[..1]);
+            }
+            return;
+        }
+        for worker in leaving {
+            if self.leases.values().all(|lease| lease.worker != worker) {
+                self.evict(turn, worker);
+            }
+        }
+        self.deal_pictures(turn, &staying);
+    }
+
+    /// One part at a time to each, so that faster ones take more.
+    fn deal_pictures(&mut self, turn: &mut Turn, workers: &[WorkerId]) {
+        for &worker in workers {
             let mut theirs = self.leases.values().filter(|lease| lease.worker == worker);
             if !theirs.any(|lease| matches!(lease.duty, Duty::Act(Action::Validate(_))))
                 && let Some(part) = self.validating().undealt.pop()
