@@ -1,9 +1,11 @@
 //! The words nearest to each descriptor, exactly.
 //!
 //! ‖x − c‖² is ‖c‖² − 2 x·(c − 128) plus a term that is the same for every word c. That is a
-//! product of unsigned and signed bytes, which AVX-512 VNNI takes 64 at a time. Elsewhere it is a
-//! matrix product in f32, whose sums are whole numbers under 2²⁴ and so exact too.
+//! product of unsigned and signed bytes, which AVX-512 VNNI takes 64 at a time, and AVX2 16.
+//! Elsewhere it is a matrix product in f32, whose sums are whole numbers under 2²⁴ and so exact too.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
@@ -38,7 +40,9 @@ impl Index {
     /// With fewer than `K` words, the places left over mean nothing.
     pub fn nearest<const K: usize>(&self, descriptors: &[u8]) -> Vec<[u32; K]> {
         #[cfg(target_arch = "x86_64")]
-        if let Some(nearest) = vnni::nearest(self, descriptors) {
+        if let Some(nearest) =
+            vnni::nearest(self, descriptors).or_else(|| avx2::nearest(self, descriptors))
+        {
             return nearest;
         }
         self.nearest_by_gemm(descriptors)
@@ -120,7 +124,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_searches_agree_with_sorting_every_distance() {
+    fn all_searches_agree_with_sorting_every_distance() {
         for seed in 0..60 {
             let mut random = ChaCha8Rng::seed_from_u64(seed);
             let len = [4, 72, 128, 512][seed as usize % 4];
@@ -144,6 +148,8 @@ mod tests {
             let index = Index::new(&words, len);
             assert_eq!(index.nearest(&descriptors), five, "seed {seed}");
             assert_eq!(index.nearest(&descriptors), one, "seed {seed}");
+            #[cfg(target_arch = "x86_64")]
+            assert!(avx2::nearest(&index, &descriptors).is_none_or(|found| found == five));
             assert_eq!(index.nearest_by_gemm(&descriptors), five, "seed {seed}");
             assert_eq!(index.nearest_by_gemm(&descriptors), one, "seed {seed}");
         }
